@@ -1,0 +1,36 @@
+"""The part of the config that says how files are spelt."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Format = Literal["parquet", "ipc", "csv", "ndjson", "excel", "delta", "trec"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class ReadOptions(Section):
+    """Settles what a text file or a workbook leaves ambiguous."""
+
+    separator: str | None = Field(None, min_length=1, max_length=1)
+    """The character between CSV fields."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    encoding: str = "utf-8"
+    """The text encoding, such as cp1252 or utf-16."""
+    header_row: int | None = Field(None, ge=1)
+    """The line or sheet row that holds the column names, counted from 1."""
+    null_values: tuple[str, ...] = ()
+    """Texts that stand for a missing value, besides the empty cell."""
+    date_format: str | None = None
+    """How times are spelt, such as %d/%m/%Y."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several."""

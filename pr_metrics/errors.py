@@ -1,0 +1,48 @@
+"""The errors that users see. Each has an exit code and never needs a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class ConfigError(Exception):
+    """The config or the command line is wrong (exit 2)."""
+
+
+class DataError(Exception):
+    """The data is invalid or missing (exit 3).
+
+    `result` is the invalid run, where there is one: its `validation` lists every failure.
+    """
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class StorageError(OSError):
+    """A disk or an object store failed, so trying again may help (exit 4)."""
+
+
+class UnreadableError(Exception):
+    """A file cannot be read as a table. It becomes a row of the validation report."""
+
+    def __init__(self, message: str, check: str = "readable", column: str | None = None) -> None:
+        super().__init__(message)
+        self.check = check
+        self.column = column
+
+
+def did_you_mean(word: str, choices: Iterable[str], most: int = 12) -> str:
+    """A sentence that names the nearest of `choices`, or else lists a few."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"There is: {listed(by_folded.values(), most)}." if by_folded else "There is none."
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """The first few values, and how many more there are."""
+    texts = [str(value) for value in values]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
