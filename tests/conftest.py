@@ -1,0 +1,125 @@
+"""Fixtures for real data and real servers. No test reaches beyond 127.0.0.1."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+import servers
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+NO_OUTSIDE_DATA = "outside data is absent"
+S3_KEYS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": uuid.uuid4().hex}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a skipped test, unless it lacks outside data"
+    )
+
+
+def pytest_configure(config):
+    """Keeps the developer's own servers and keys out of the tests, and telemetry off."""
+    for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
+        del os.environ[name]
+    home = tempfile.TemporaryDirectory(prefix="pr-metrics-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(home.cleanup)
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        DO_NOT_TRACK="1",
+        MLFLOW_DISABLE_TELEMETRY="true",
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+        PREFECT_HOME=home.name,
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    )
+
+
+def fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips") and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if NO_OUTSIDE_DATA not in reason:
+            report.outcome = "failed"
+            report.longrepr = f"{reason} (--no-skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_skipped((yield), collector.config)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of other people's prediction tables, which is not part of the repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"{NO_OUTSIDE_DATA}: ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    with servers.prefect_server(tmp_path_factory.mktemp("prefect"), os.environ) as url:
+        yield url
+
+
+@pytest.fixture
+def prefect_api(prefect_server, monkeypatch):
+    """The address of the one Prefect server, set for this process and those that it starts."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
+    with temporary_settings({PREFECT_API_URL: prefect_server}):
+        yield prefect_server
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    weed = shutil.which("weed") or pytest.skip("SeaweedFS (weed) is not on PATH")
+    with servers.s3_server(weed, tmp_path_factory.mktemp("s3"), {**os.environ, **S3_KEYS}) as url:
+        yield url
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """An empty bucket, as `s3://bucket`, with the usual AWS variables set to reach it."""
+    from pyarrow.fs import S3FileSystem
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        if name != "AWS_EC2_METADATA_DISABLED":
+            monkeypatch.delenv(name)
+    variables = {"AWS_ENDPOINT_URL": s3_server, "AWS_REGION": "us-east-1", "AWS_ALLOW_HTTP": "true"}
+    for name, value in {**S3_KEYS, **variables}.items():
+        monkeypatch.setenv(name, value)
+    bucket = f"test-{uuid.uuid4().hex[:12]}"
+    S3FileSystem(
+        access_key=S3_KEYS["AWS_ACCESS_KEY_ID"],
+        secret_key=S3_KEYS["AWS_SECRET_ACCESS_KEY"],
+        endpoint_override=s3_server,
+        region="us-east-1",
+        allow_bucket_creation=True,
+    ).create_dir(bucket)
+    return f"s3://{bucket}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Per module, since Playwright holds this thread's event loop."""
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield launched
+        launched.close()

@@ -1,0 +1,88 @@
+"""Real servers for the tests, on 127.0.0.1 only."""
+
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in sockets:
+            each.bind(("127.0.0.1", 0))
+        return [each.getsockname()[1] for each in sockets]
+
+
+def wait_for(condition, what, seconds=180):
+    """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}.")
+        time.sleep(0.1)
+    return value
+
+
+def answers(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def running(command, log, **options):
+    """A process that ends with the block, and all its children with it."""
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            parent = psutil.Process(process.pid)
+            for each in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+        process.wait()
+
+
+def wait_until_up(process, condition, log):
+    wait_for(lambda: process.poll() is not None or condition(), f"the server that logs to {log}")
+    assert process.poll() is None, log.read_text()
+
+
+@contextmanager
+def prefect_server(folder, environment):
+    """The API address of a Prefect server with its scheduler, which keeps its data in `folder`."""
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}/api"
+    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1"]
+    command += ["--port", str(port), "--no-ui", "--analytics-off"]
+    environment = {**environment, "PREFECT_HOME": str(folder), "PREFECT_API_URL": url}
+    log = folder / "server.log"
+    with running(command, log, env=environment) as process:
+        wait_until_up(process, lambda: answers(f"{url}/health"), log)
+        yield url
+
+
+@contextmanager
+def s3_server(weed, folder, environment):
+    """The address of a SeaweedFS server that takes only the AWS keys in `environment`."""
+    names = ["master", "volume", "filer", "s3"]
+    flags = [f"-{name}.port{kind}" for name in names for kind in ("", ".grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+    command += ["-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=64", "-volume.max=1000", "-volume.minFreeSpace=0"]
+    command += [f"{flag}={port}" for flag, port in ports.items()]
+    url = f"http://127.0.0.1:{ports['-s3.port']}"
+    log = folder / "server.log"
+    with running(command, log, env=environment, cwd=folder) as process:
+        wait_until_up(process, lambda: answers(f"{url}/status"), log)
+        yield url
