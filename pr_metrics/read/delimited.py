@@ -1,0 +1,181 @@
+"""CSV files. Arrow parses them, since polars fills a row that is cut short without a word."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import csv
+
+from pr_metrics.config.reading import ReadOptions
+from pr_metrics.errors import UnreadableError
+from pr_metrics.read.cells import CellReader
+from pr_metrics.read.dialect import Layout, find_layout
+from pr_metrics.read.files import Source
+from pr_metrics.read.headers import ROW, TITLE_ROWS, match_columns
+from pr_metrics.read.lines import LONGEST_ROW, blocks, excerpt
+
+_QUOTED = r'"(?:[^"]|"")*"'
+
+
+def header(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[str]:
+    layout, _ = _open(source, options, wanted)
+    return layout.names if layout else []
+
+
+def read(
+    source: Source, options: ReadOptions, wanted: Sequence[str], numeric: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    layout, body = _open(source, options, wanted)
+    if layout is None:
+        return
+    columns = match_columns(layout.names, wanted)
+    parser = _Parser(layout, {name: layout.names.index(own) for name, own in columns.items()})
+    cells = CellReader(options, numeric)
+    for block, rows in parser.whole_records(body):
+        for batch in parser.parse(block, rows).iter_slices(500_000):
+            yield cells.clean(batch)
+
+
+def _open(
+    source: Source, options: ReadOptions, wanted: Sequence[str]
+) -> tuple[Layout | None, Iterator[bytes]]:
+    """The layout, and the blocks below the header."""
+    stream = blocks(source.path, options.encoding)
+    needed = (options.header_row or TITLE_ROWS) + 20
+    start = b""
+    for block in stream:
+        start += block
+        if start.count(b"\n") >= needed or len(start) > LONGEST_ROW:
+            break
+    lines = [line.decode() for line in start.split(b"\n", min(needed, len(start)))[:-1]]
+    layout = find_layout(lines, options, wanted)
+    if layout is None:
+        if any(block.strip(b" \t\n,;") for block in chain([start.partition(b"\n")[2]], stream)):
+            raise UnreadableError(
+                f"The first {TITLE_ROWS} lines hold no column names. Set `read.header_row`."
+            )
+        return None, stream
+    return layout, chain([start.split(b"\n", layout.lines_before_data)[-1]], stream)
+
+
+class _Parser:
+    def __init__(self, layout: Layout, positions: dict[str, int]) -> None:
+        self._layout = layout
+        self._positions = positions
+        self._separator = separator = rf"\x{ord(layout.separator):02x}"
+        self._padding = padding = "" if layout.separator == " " else " *"
+        self._plain = rf'[^" \n{separator}][^\n{separator}]*'
+        field = f"{padding}(?:{_QUOTED}{padding}|{self._plain})?"
+        self._record = rf"{field}(?:{separator}{field})*\n"
+
+    def whole_records(self, body: Iterator[bytes]) -> Iterator[tuple[bytes, range]]:
+        """Blocks that end outside quotes, with their line numbers."""
+        line = self._layout.lines_before_data + 1
+        rest = b""
+        for block in body:
+            block, rest = rest + block, b""
+            if b'"' in block:
+                text = pl.Series([block.decode()])
+                if not text.str.contains(rf"\A(?:{self._record})*\z")[0]:
+                    rest = text.str.replace(rf"\A(?:{self._record})*", "")[0].encode()
+                    block = block[: len(block) - len(rest)]
+            if count := block.count(b"\n"):
+                yield self._without_padding(block), range(line, line + count)
+                line += count
+            if len(rest) > LONGEST_ROW:
+                break
+        if rest:
+            text_of_line = rest.partition(b"\n")[0].decode()
+            raise UnreadableError(
+                f"A quote in line {line} is not closed where its field ends: "
+                f'{excerpt(text_of_line)}. Close it, write a quote inside a field as "", '
+                "or check `read.separator`."
+            )
+
+    def parse(self, block: bytes, lines: range) -> pl.DataFrame:
+        """The wanted columns as text, and ROW."""
+        try:
+            batch = self._fields(block)
+        except pa.ArrowInvalid:
+            return self._parse_by_record(block, lines.start)
+        if batch.height != len(lines) or self._may_hold_other_rows(batch):
+            return self._parse_by_record(block, lines.start)
+        return self._named(batch, pl.int_range(lines.start, lines.stop, eager=True))
+
+    def _without_padding(self, block: bytes) -> bytes:
+        """Arrow takes a quote that follows a space for part of the text."""
+        if not self._padding or b'"' not in block or b' "' not in block:
+            return block
+        fields = f" *({_QUOTED})|({self._plain})"
+        return pl.Series([block.decode()]).str.replace_all(fields, "${1}${2}")[0].encode()
+
+    def _fields(self, block: bytes, on_ragged: object = None) -> pl.DataFrame:
+        used = [str(position) for position in sorted(set(self._positions.values()))] or ["0"]
+        table = csv.read_csv(
+            pa.BufferReader(block),
+            csv.ReadOptions(
+                column_names=[str(position) for position in range(len(self._layout.names))],
+                block_size=len(block) + 1,
+                use_threads=False,
+            ),
+            csv.ParseOptions(
+                delimiter=self._layout.separator,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged,
+            ),
+            csv.ConvertOptions(
+                include_columns=used,
+                column_types=dict.fromkeys(used, pa.string()),
+                check_utf8=False,
+            ),
+        )
+        return pl.DataFrame(table)
+
+    def _may_hold_other_rows(self, batch: pl.DataFrame) -> bool:
+        """Whether a row is empty, or repeats the header, in all the columns that were parsed."""
+        for cells in batch:
+            name = self._layout.names[int(cells.name)]
+            cells = batch[cells.name].str.strip_chars()
+            batch = batch.filter((cells == "") | (cells == name))
+        return batch.height > 0
+
+    def _parse_by_record(self, block: bytes, first: int) -> pl.DataFrame:
+        """The slower way, for blocks with empty rows, quoted line breaks or a fault."""
+        text = pl.Series([block.decode()]).str.extract_all(self._record)[0]
+        heights = text.str.count_matches("\n", literal=True).cast(pl.Int64)
+        empty = r'\s*(?:"\s*")?\s*'
+        filled = ~text.str.contains(rf"\A{empty}(?:{self._separator}{empty})*\z")
+        text, lines = text.filter(filled), (heights.cum_sum() - heights + first).filter(filled)
+        if text.is_empty():
+            return pl.DataFrame()
+        ragged: list[csv.InvalidRow] = []
+
+        def note(row: csv.InvalidRow) -> str:
+            ragged.append(row)
+            return "error"
+
+        try:
+            batch = self._fields(text.str.join("")[0].encode(), note)
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                raise UnreadableError(f"The file is not valid CSV: {error}") from None
+            row = ragged[0]
+            raise UnreadableError(
+                f"Line {lines[row.number - 1]} has {row.actual_columns} fields where the header "
+                f"has {row.expected_columns}: {excerpt(row.text)}. Repair or remove that line, "
+                "or check `read.separator` and `read.header_row`."
+            ) from None
+        names = self._layout.names
+        is_header = pl.all_horizontal(
+            pl.col(column).str.strip_chars() == names[int(column)] for column in batch.columns
+        )
+        for index in batch.select(is_header).to_series().arg_true().head(100):
+            again = text[index].replace('"', "").split(self._layout.separator)
+            if [name.strip() for name in again] == names:
+                raise UnreadableError(f"Line {lines[index]} repeats the header. Remove it.")
+        return self._named(batch, lines)
+
+    def _named(self, batch: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:
+        columns = {name: batch[str(position)] for name, position in self._positions.items()}
+        return pl.DataFrame(columns | {ROW: lines})

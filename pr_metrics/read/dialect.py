@@ -1,0 +1,86 @@
+"""Where a CSV file's header is, and what separates its fields."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pr_metrics.config.reading import ReadOptions
+from pr_metrics.errors import UnreadableError
+from pr_metrics.read.headers import TITLE_ROWS, check_title, find_header
+
+_SEPARATORS = ",;\t|"
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    lines_before_data: int
+
+
+def find_layout(lines: list[str], options: ReadOptions, wanted: Sequence[str]) -> Layout | None:
+    """The layout of a file that starts with `lines`, or None where they are all empty."""
+    separator = options.separator
+    if lines and (stated := re.fullmatch(r'"?sep=(.)"?[,;\t ]*', lines[0], re.IGNORECASE)):
+        separator = separator or stated[1]
+        lines = ["", *lines[1:]]
+    if separator and (not separator.isascii() or separator in '"\r\n\0'):
+        raise UnreadableError(f"{separator!r} cannot separate fields. Change `read.separator`.")
+    if options.header_row is None:
+        split = re.compile(f"[{re.escape(separator or _SEPARATORS)}]").split
+        rough = [[cell.strip(' "') for cell in split(line)] for line in lines[:TITLE_ROWS]]
+        top = find_header(rough, wanted)
+    elif (top := options.header_row - 1) >= len(lines) or not lines[top].strip():
+        if any(line.strip() for line in lines):
+            raise UnreadableError(f"Line {top + 1} holds no column names. Check `read.header_row`.")
+        return None
+    if top is None:
+        return None
+    separator = separator or _sniff(lines[top : top + 20])
+    try:
+        records = _records(lines[top:], separator)
+        names = [name.strip() for name in next(records)]
+        end = top + records.line_num
+        if options.header_row is None:
+            check_title([next(_records([line], separator), []) for line in lines[:top]], names)
+    except csv.Error as error:
+        raise UnreadableError(
+            f"Line {top + 1} cannot be read as column names ({error}). Check `read.header_row`."
+        ) from None
+    if any("\n" in name and separator in name for name in names):
+        raise UnreadableError(f"A quote in line {top + 1} is never closed. Close or remove it.")
+    if _has_row_names(lines[top], lines[end : end + 1], separator, len(names)):
+        names.insert(0, "")
+    return Layout(separator, names, end)
+
+
+def _records(lines: list[str], separator: str) -> "csv._reader":
+    text = io.StringIO("\n".join(lines) + "\n")
+    return csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
+
+
+def _sniff(lines: list[str]) -> str:
+    """Only a character of the header can be the separator; the sniffer chooses among several."""
+    unquoted = _QUOTED.sub("x", "\n".join(lines)).split("\n")
+    candidates = [mark for mark in _SEPARATORS if mark in unquoted[0]]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else ","
+    try:
+        sample = re.sub(f"[^\n{re.escape(_SEPARATORS)}]+", "x", "\n".join(unquoted))
+        return csv.Sniffer().sniff(sample, "".join(candidates)).delimiter
+    except csv.Error:
+        raise UnreadableError(
+            f"The separator could be {' or '.join(map(repr, candidates))}. Set `read.separator`."
+        ) from None
+
+
+def _has_row_names(header: str, following: list[str], separator: str, width: int) -> bool:
+    """R's write.table starts each row with its quoted number, and gives that column no name."""
+    return header.startswith('"') and any(
+        re.match(r'"\d+"', line)
+        and _QUOTED.sub("", line).rstrip(separator).count(separator) == width
+        for line in following
+    )

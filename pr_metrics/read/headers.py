@@ -1,0 +1,90 @@
+"""Finds the config's columns among a file's, and the header among its first rows."""
+
+import re
+from collections.abc import Iterable, Sequence
+from statistics import median_low
+
+from pr_metrics.errors import UnreadableError, listed
+
+ROW = "__row"
+"""The column that holds each row's line or sheet row, from 1."""
+
+TITLE_ROWS = 100
+"""How far down a header is looked for."""
+
+
+def match_columns(header: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
+    """Each wanted name's column: the exact one, else the one that differs in case or padding."""
+    alike: dict[str, list[str]] = {}
+    for column in header:
+        alike.setdefault(_folded(column), []).append(column)
+    matched = {}
+    for name in wanted:
+        near = alike.get(_folded(name), [])
+        found = [column for column in near if column == name] or near
+        if len(found) > 1:
+            raise _ambiguous(name, found)
+        if found:
+            matched[name] = found[0]
+    return matched
+
+
+def match_pattern(header: Sequence[str], pattern: str) -> dict[str, str]:
+    """The columns that fit a pattern such as `prob_*`, by the class that stands for the star."""
+    matched: dict[str, str] = {}
+    fits = _pattern(pattern).fullmatch
+    for column in header:
+        if found := fits(column.strip()):
+            name = found[1].strip()
+            if name in matched:
+                raise _ambiguous(pattern.replace("*", name), [matched[name], column])
+            matched[name] = column
+    return matched
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int | None:
+    """The first row that names most wanted columns, else the first as wide as a table's."""
+    filled = [[_folded(cell) for cell in row if cell.strip()] for row in rows]
+    if not any(filled):
+        return None
+    names = {_folded(name) for name in wanted}
+    patterns = [_pattern(name) for name in wanted if "*" in name]
+    named = [
+        len(names.intersection(row)) + sum(any(map(fit.fullmatch, row)) for fit in patterns)
+        for row in filled
+    ]
+    if max(named):
+        return named.index(max(named))
+    usual = median_low(len(row) for row in filled if row)
+    least = max(min(2, max(map(len, filled))), (usual + 1) // 2)
+    return next(index for index, row in enumerate(filled) if len(row) >= least)
+
+
+def check_title(above: Sequence[Sequence[str]], header: Sequence[str]) -> None:
+    """Refuses to pass over rows that could be data: as full as the header, and with a number."""
+    width = sum(bool(name.strip()) for name in header)
+    for number, row in enumerate(above, start=1):
+        cells = [cell.strip() for cell in row if cell.strip()]
+        has_number = any(re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", cell) for cell in cells)
+        if len(cells) >= max(width, 2) and (has_number or len(above) > 1):
+            raise UnreadableError(
+                f"The column names are in row {len(above) + 1}, but row {number} above them looks "
+                "like data. Move the names to the top, or set `read.header_row` to pass over it."
+            )
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _pattern(pattern: str) -> re.Pattern[str]:
+    before, _, after = pattern.strip().partition("*")
+    return re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE | re.DOTALL)
+
+
+def _ambiguous(name: str, columns: Sequence[str]) -> UnreadableError:
+    return UnreadableError(
+        f"{len(columns)} columns could be {name!r}: {listed(map(repr, columns))}. "
+        "Rename or remove all but one.",
+        column=name,
+    )

@@ -1,0 +1,96 @@
+"""A text file as blocks of whole lines in UTF-8, so that memory does not grow with the file."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.errors import UnreadableError
+from pr_metrics.read.files import is_gzip
+
+BLOCK_BYTES = 8 << 20
+LONGEST_ROW = 64 << 20
+_FIRST_BYTES = 256 << 10
+"""The first block is small, since often only the header is asked for."""
+
+
+def blocks(path: str, encoding: str) -> Iterator[bytes]:
+    """Blocks that each end in a line feed, which also stands for CRLF and for a lone CR."""
+    rest = b""
+    with closing(_in_utf8(path, encoding)) as chunks:
+        for chunk in chunks:
+            if b"\0" in chunk:
+                raise _wrong_encoding(encoding, "it holds NUL bytes")
+            # A final CR may be half of a CRLF.
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+            if end:
+                yield _with_line_feeds(b"".join((rest, memoryview(chunk)[:end])))
+                rest = chunk[end:]
+            elif len(rest := rest + chunk) > LONGEST_ROW:
+                raise UnreadableError(
+                    f"A line is longer than {LONGEST_ROW >> 20} MB. Check the dataset's `format`."
+                )
+    if rest:
+        yield _with_line_feeds(rest + b"\n")
+
+
+def numbered_lines(block: bytes, first: int) -> pl.DataFrame:
+    """The columns `line` and `text`."""
+    text = pl.Series("text", [block[:-1].decode()]).str.split("\n")[0].alias("text")
+    return text.to_frame().with_columns(line=pl.int_range(first, first + len(text), dtype=pl.Int64))
+
+
+def excerpt(text: str) -> str:
+    text = text.strip()
+    return repr(text if len(text) <= 60 else text[:60] + "...")
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
+def _in_utf8(path: str, encoding: str) -> Generator[bytes, None, None]:
+    try:
+        "".encode(encoding)
+        decoder = codecs.getincrementaldecoder(encoding)()
+    except (LookupError, ValueError):
+        raise UnreadableError(
+            f"`read.encoding` is {encoding!r}, which is no encoding. Try utf-8, cp1252 or utf-16."
+        ) from None
+    is_utf8 = codecs.lookup(encoding).name == "utf-8"
+    try:
+        for index, chunk in enumerate(_chunks(path)):
+            if not (is_utf8 and chunk.isascii() and not decoder.getstate()[0]):
+                chunk = decoder.decode(chunk).encode()
+            yield chunk if index else chunk.removeprefix(codecs.BOM_UTF8)
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 10]
+        raise _wrong_encoding(encoding, f"see {repr(near)[1:]}") from None
+    except UnicodeError as error:
+        raise _wrong_encoding(encoding, str(error)) from None
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    with storage.named_failures(path), storage.open_input(path) as file:
+        stream = gzip.GzipFile(fileobj=file, mode="rb") if is_gzip(path) else file
+        size = min(_FIRST_BYTES, BLOCK_BYTES)
+        try:
+            while chunk := stream.read(size):
+                yield chunk
+                size = BLOCK_BYTES
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UnreadableError(
+                f"The gzip data is damaged or cut short ({error}). Write the file again."
+            ) from None
+
+
+def _wrong_encoding(encoding: str, detail: str) -> UnreadableError:
+    return UnreadableError(
+        f"The file is not {encoding} text: {detail}. "
+        "Set `read.encoding`, for instance to cp1252 or utf-16."
+    )

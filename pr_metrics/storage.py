@@ -1,0 +1,216 @@
+"""Files on a local disk and on S3, behind one set of functions. A location is plain text."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pr_metrics.errors import ConfigError, StorageError
+
+_S3 = "s3://"
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or a folder in a listing."""
+
+    location: str
+    name: str
+    is_folder: bool
+    size: int
+    modified_ns: int
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(_S3)
+
+
+def join(location: str, *names: str) -> str:
+    if is_remote(location):
+        return "/".join([location.rstrip("/"), *names])
+    return os.path.join(location, *names)
+
+
+def check_location(location: str) -> None:
+    """Refuses an address that is not S3, or that holds credentials, without repeating it."""
+    if re.match(r"s3://(?:[^/]*@|[^/]*:.*@)", location):
+        raise ConfigError(
+            "An s3:// location must not hold credentials. "
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+        )
+    if not is_remote(location) and (scheme := re.match(r"[A-Za-z][\w+]+://", location)):
+        raise ConfigError(f"{scheme[0]} is not supported. Use a local path or s3://.")
+
+
+def open_input(location: str) -> Any:
+    """A seekable pyarrow file."""
+    with named_failures(location):
+        if is_remote(location):
+            return _s3().open_input_file(_key(location))
+        import pyarrow as pa
+
+        return pa.OSFile(location)
+
+
+def read_bytes(location: str) -> bytes:
+    with (
+        named_failures(location),
+        open_input(location) if is_remote(location) else open(location, "rb") as file,
+    ):
+        return file.read()
+
+
+def write_bytes(location: str, data: bytes, *, durable: bool = False) -> None:
+    """Readers see the old content or the new, never a part. `durable` also survives a power cut."""
+    with named_failures(location, may_be_absent=False):
+        if is_remote(location):
+            with _s3().open_output_stream(_key(location), compression=None) as stream:
+                stream.write(data)
+            return
+        folder = os.path.dirname(location) or "."
+        os.makedirs(folder, exist_ok=True)
+        temporary = os.path.join(folder, f".{os.urandom(8).hex()}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(temporary, location)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
+        if durable and os.name == "posix":
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def describe(location: str) -> Entry | None:
+    """The file or folder at `location`, or None where there is none."""
+    with suppress(FileNotFoundError), named_failures(location):
+        if is_remote(location):
+            return _remote_entry(_s3().get_file_info(_key(location)))
+        status = os.stat(location)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        size = 0 if is_folder else status.st_size
+        return Entry(location, os.path.basename(location), is_folder, size, status.st_mtime_ns)
+    return None
+
+
+def exists(location: str) -> bool:
+    return describe(location) is not None
+
+
+def list_folder(location: str) -> list[Entry]:
+    """What the folder holds, by name; nothing where it is absent."""
+    if is_remote(location):
+        return list_objects(location, recursive=False)
+    with suppress(FileNotFoundError), named_failures(location):
+        entries = (describe(join(location, name)) for name in sorted(os.listdir(location)))
+        return [entry for entry in entries if entry]
+    return []
+
+
+def list_objects(location: str, *, recursive: bool) -> list[Entry]:
+    """The objects and folders under an s3:// prefix."""
+    from pyarrow.fs import FileSelector
+
+    with suppress(FileNotFoundError), named_failures(location):
+        selector = FileSelector(_key(location), allow_not_found=True, recursive=recursive)
+        entries = map(_remote_entry, _s3().get_file_info(selector))
+        return sorted(filter(None, entries), key=lambda entry: entry.location)
+    return []
+
+
+def remove(location: str) -> None:
+    """Removes a file or a whole folder, if it is there. A link is removed, not followed."""
+    with suppress(FileNotFoundError), named_failures(location):
+        if is_remote(location):
+            if entry := describe(location):
+                (_s3().delete_dir if entry.is_folder else _s3().delete_file)(_key(location))
+        elif stat.S_ISDIR(os.lstat(location).st_mode):
+            shutil.rmtree(location, onerror=_raise_unless_absent)
+        else:
+            os.unlink(location)
+
+
+def move(source: str, target: str) -> None:
+    """Renames a local file or folder in one step."""
+    with named_failures(target):
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        os.replace(source, target)
+
+
+@contextmanager
+def named_failures(location: str, *, may_be_absent: bool = True) -> Iterator[None]:
+    """Turns a failure of I/O into FileNotFoundError or StorageError, naming the location."""
+    check_location(location)
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        if may_be_absent and isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), location) from None
+        raise StorageError(f"{location}: {without_secrets(error.strerror or str(error))}") from None
+    except ValueError as error:
+        # pyarrow's word for a malformed bucket or key, and Python's for a NUL in a path.
+        if type(error).__name__ != "ArrowInvalid" and "\0" not in location:
+            raise
+        raise StorageError(f"{location}: {without_secrets(str(error))}") from None
+
+
+def without_secrets(message: str) -> str:
+    for name in _SECRETS:
+        if secret := os.environ.get(name):
+            message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "***", message)
+    return re.sub(r"(?<=://)[^/\s]*@", "***@", message)
+
+
+def _raise_unless_absent(_function: Any, _path: str, failure: Any) -> None:
+    # Another run may be pruning the same folder.
+    if not isinstance(failure[1], FileNotFoundError):
+        raise failure[1]
+
+
+def _key(location: str) -> str:
+    return location.removeprefix(_S3).rstrip("/")
+
+
+def _remote_entry(info: Any) -> Entry | None:
+    from pyarrow.fs import FileType
+
+    if info.type == FileType.NotFound:
+        return None
+    is_folder = info.type == FileType.Directory
+    return Entry(_S3 + info.path, info.base_name, is_folder, info.size or 0, info.mtime_ns or 0)
+
+
+def _s3() -> Any:
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return _connect(tuple(settings), os.getpid())
+
+
+@lru_cache(maxsize=1)
+def _connect(settings: tuple[tuple[str, str], ...], _process: int) -> Any:
+    """One client for as long as the AWS variables and the process stay the same."""
+    from pyarrow.fs import S3FileSystem
+
+    aws = dict(settings)
+    return S3FileSystem(
+        endpoint_override=aws.get("AWS_ENDPOINT_URL_S3") or aws.get("AWS_ENDPOINT_URL") or None,
+        region=aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION") or None,
+        connect_timeout=10,
+        request_timeout=60,
+    )
