@@ -1,0 +1,80 @@
+"""Sets up .venv with the pinned versions, then runs something in it. Needs only Python 3.11+.
+
+python dev.py example        the Prefect flow on configs/example.yaml
+python dev.py test [ARGS]    the tests; ARGS go to pytest
+python dev.py bench [ARGS]   the benchmarks
+python dev.py lint           style, types and the direction of imports
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+
+def run(program: str, *arguments: str, cwd: Path = ROOT) -> int:
+    path = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+    return subprocess.call([BIN / program, *arguments], cwd=cwd, env=os.environ | {"PATH": path})
+
+
+def install(extra: str | None = None) -> None:
+    """Does nothing where this was installed from the same pins before."""
+    pins = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    digest = hashlib.sha256(pins + bytes(ROOT)).hexdigest()
+    stamp = VENV / f"installed-{extra or 'base'}"
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print("Installing into .venv. The first time, that takes a few minutes.", file=sys.stderr)
+    if not shutil.which("pip", path=BIN):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    target = f".[{extra}]" if extra else "."
+    # Without bytecode, Prefect's server takes several times as long to start.
+    options = ["--quiet", "--compile", "--constraint", "constraints.txt"]
+    if status := run("python", "-m", "pip", "install", *options, "--editable", target):
+        sys.exit(status)
+    stamp.write_text(digest)
+
+
+def lint() -> int:
+    statuses = [run("ruff", "check", "."), run("ruff", "format", "--check", ".")]
+    with tempfile.TemporaryDirectory() as folder:
+        # mypy and import-linter see flows/ and schemas/ only where they are once installed.
+        copy = Path(folder)
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        shutil.copytree(ROOT / "pr_metrics", copy / "pr_metrics")
+        for name in ("flows", "schemas"):
+            shutil.copytree(ROOT / name, copy / "pr_metrics" / name)
+        statuses.append(run("mypy", "--cache-dir", str(ROOT / ".mypy_cache"), cwd=copy))
+        statuses.append(run("lint-imports", "--no-cache", cwd=copy))
+    return int(any(statuses))
+
+
+def main(command: str = "", *arguments: str) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("pr-metrics needs Python 3.11 or later.")
+    if command == "example":
+        install()
+        return run("pr-metrics", "run", "configs/example.yaml", *arguments)
+    if command == "test":
+        install("test")
+        return run("python", "-m", "pytest", *arguments)
+    if command == "bench":
+        install("bench")
+        return run("python", "-m", "benchmarks", *arguments)
+    if command == "lint":
+        install("lint,test")
+        return lint()
+    print(__doc__, file=sys.stderr)
+    return 0 if command in ("-h", "--help") else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
