@@ -1,0 +1,37 @@
+"""A run's results, as Prefect's UI shows them."""
+
+import re
+
+import polars as pl
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+
+from pr_metrics.render.markdown import markdown
+from pr_metrics.result import Result
+
+MOST_ROWS = 200
+
+
+def publish(name: str, result: Result) -> None:
+    create_markdown_artifact(markdown(result), key=_key(name, "report"))
+    _publish_table(name, "headline", result.headline)
+    if not result.gates.is_empty():
+        failed_first = [pl.col("status") != "failed", pl.col("status") == "passed"]
+        _publish_table(name, "gates", result.gates.sort(failed_first, maintain_order=True))
+
+
+def publish_invalid(name: str, result: Result) -> None:
+    # Under the report's key too, or its newest version would be the last good run's.
+    create_markdown_artifact(markdown(result), key=_key(name, "report"))
+    _publish_table(name, "validation", result.validation)
+
+
+def _publish_table(name: str, kind: str, table: pl.DataFrame) -> None:
+    shown = table.head(MOST_ROWS).drop("slice_by", "slice_values", strict=False)
+    shown = shown.with_columns(pl.selectors.temporal().cast(pl.String))
+    cut = f"The first {MOST_ROWS} of {table.height:,} rows." if table.height > MOST_ROWS else None
+    create_table_artifact(shown.to_dicts(), key=_key(name, kind), description=cut)
+
+
+def _key(name: str, kind: str) -> str:
+    """Prefect keeps a history per key, and allows only lower-case letters, digits and dashes."""
+    return "-".join(re.findall("[a-z0-9]+", f"{name} {kind}".lower()))

@@ -1,0 +1,62 @@
+"""Dask workers, through prefect-dask. They get the names of files and send back tallies."""
+
+import logging
+from importlib.util import find_spec
+
+from prefect import get_client
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+from pr_metrics.errors import ConfigError, listed
+
+
+def require_dask() -> None:
+    if find_spec("prefect_dask") is None:
+        raise ConfigError(
+            "The config has `dask`, but prefect-dask is not installed. "
+            "Install pr-metrics with its `dask` extra, or remove the key."
+        )
+
+
+class Cluster:
+    """The cluster at `address`, or else worker processes here. It starts with the first job."""
+
+    def __init__(self, address: str | None, workers: int | None) -> None:
+        require_dask()
+        from prefect_dask import DaskTaskRunner
+
+        local = {
+            "n_workers": workers,
+            "threads_per_worker": 1,
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+            "silence_logs": logging.ERROR,
+        }
+        self.task_runner = DaskTaskRunner(
+            address=address, cluster_kwargs=None if address else local
+        )
+        self._needs_check = address is not None
+
+    def slots(self) -> int:
+        """How many jobs can run at once. Asked anew each time, since workers come and go."""
+        threads = self.task_runner.client.nthreads()
+        if self._needs_check and threads:
+            self._needs_check = False
+            self._check_that_workers_reach_prefect()
+        return max(1, sum(threads.values()))
+
+    def _check_that_workers_reach_prefect(self) -> None:
+        settings = get_current_settings()
+        if settings.api.key or settings.api.auth_string or not settings.api.url:
+            return  # A server with a login is one that was set up to be reached.
+        reached = self.task_runner.client.run(_reaches_prefect, settings.api.url)
+        if cut_off := [worker for worker, reaches in reached.items() if not reaches]:
+            raise ConfigError(
+                f"These Dask workers cannot reach the Prefect API: {listed(cut_off)}. "
+                "Set PREFECT_API_URL to a server that every worker can reach."
+            )
+
+
+def _reaches_prefect(url: str) -> bool:
+    with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
+        return client.api_healthcheck() is None

@@ -1,0 +1,106 @@
+"""The pipeline's steps and jobs as Prefect tasks, on threads or on Dask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import polars as pl
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import PrefectFuture
+from prefect.states import Failed, State
+from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from pr_metrics.config import Config
+from pr_metrics.errors import ConfigError, DataError
+from pr_metrics.flows.cluster import Cluster
+from pr_metrics.jobs import Job, Runner
+from pr_metrics.tally import Tally
+
+T = TypeVar("T")
+
+MOST_THREADS = 8
+RETRY_SECONDS = [1.0, 5.0, 20.0]
+WAITING_CANNOT_HELP = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+class Sealed:
+    """Carries a value through Prefect, which walks what goes into a task and keeps what comes out.
+
+    Prefect does not look inside, and once the value is taken it holds an empty box.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def take(self) -> Any:
+        value, self.value = self.value, None
+        return value
+
+
+def _is_storage_error(task: object, task_run: object, state: State) -> bool:
+    return isinstance(state.data, OSError) and not isinstance(state.data, WAITING_CANNOT_HELP)
+
+
+@task(
+    name="count",
+    task_run_name="{name}",
+    retries=len(RETRY_SECONDS),
+    retry_delay_seconds=RETRY_SECONDS,
+    retry_condition_fn=_is_storage_error,
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def perform(name: str, work: Sealed) -> Any:
+    try:
+        return Sealed(work.value())
+    except (ConfigError, DataError) as error:
+        return Failed(message=str(error), data=error)
+
+
+def run_step(name: str, work: Callable[[], T]) -> T:
+    state = perform.with_options(name=name)(name, Sealed(work), return_state=True)
+    outcome: Any = state.result()
+    return outcome.take()
+
+
+class Threads:
+    """Runs jobs in this process."""
+
+    def __init__(self) -> None:
+        self._threads = min(pl.thread_pool_size(), MOST_THREADS)
+        self.task_runner: TaskRunner[Any] = ThreadPoolTaskRunner(max_workers=self._threads)
+
+    def slots(self) -> int:
+        return self._threads
+
+
+class PrefectRunner:
+    def __init__(self, workers: Threads | Cluster) -> None:
+        self._workers = workers
+
+    def step(self, name: str, work: Callable[[], T]) -> T:
+        return run_step(name, work)
+
+    def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
+        """Keeps a few jobs ahead of the workers, so that tallies do not pile up unmerged."""
+        waiting = iter(jobs)
+        running: dict[PrefectFuture[Any], Job] = {}
+        done: SimpleQueue[PrefectFuture[Any]] = SimpleQueue()
+        for _ in jobs:
+            for job in islice(waiting, max(0, 2 * self._workers.slots() - len(running))):
+                parameters = {"name": job.name, "work": Sealed(job)}
+                future = self._workers.task_runner.submit(perform, parameters)
+                running[future] = job
+                future.add_done_callback(done.put)
+            future = done.get()
+            yield running.pop(future), future.result().take()
+
+
+@contextmanager
+def runner_for(config: Config) -> Iterator[Runner]:
+    workers = Cluster(config.dask.address, config.dask.workers) if config.dask else Threads()
+    with workers.task_runner:
+        yield PrefectRunner(workers)

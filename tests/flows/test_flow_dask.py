@@ -1,0 +1,72 @@
+"""The same reports from Dask's worker processes as from one process."""
+
+import os
+import sys
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from flow_cases import PASSES, assert_same_reports, write_config
+
+import pr_metrics
+from pr_metrics.errors import ConfigError
+from pr_metrics.flows import launch
+
+pytestmark = pytest.mark.usefixtures("prefect_api")
+SETS = 12
+
+
+@pytest.fixture
+def expected(tmp_path):
+    return pr_metrics.evaluate(write_config(tmp_path / "local", SETS, gates=[PASSES]))
+
+
+def workers_here():
+    children = psutil.Process().children()
+    return [each for each in children if "--multiprocessing-fork" in each.cmdline()]
+
+
+def test_a_worker_count_starts_and_stops_a_cluster(tmp_path, expected):
+    config = write_config(tmp_path, SETS, gates=[PASSES], dask={"workers": 2})
+    seen, listening = [], set()
+
+    def look(done, total):
+        seen.append(len(workers_here()))
+        for process in [psutil.Process(), *workers_here()]:
+            sockets = process.net_connections()
+            listening.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
+
+    result = launch.run(config, progress=look)
+    assert_same_reports(result, expected)
+    assert max(seen) == 2
+    assert listening == {"127.0.0.1"}
+    assert workers_here() == []
+
+
+def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, expected):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        pids = client.run(os.getpid)
+        killed = []
+
+        def kill_a_busy_worker(done, total):
+            busy = [worker for worker, jobs in client.processing().items() if jobs]
+            if done and busy and not killed:
+                psutil.Process(pids[busy[0]]).kill()
+                killed.append(done / total)
+
+        dask = {"address": cluster.scheduler_address}
+        config = write_config(tmp_path, SETS, gates=[PASSES], dask=dask)
+        result = launch.run(config, progress=kill_a_busy_worker)
+    assert 0 < killed[0] < 1
+    assert result.manifest["files_read"] == SETS
+    assert_same_reports(result, expected)
+
+
+def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "prefect_dask", None)
+    with pytest.raises(ConfigError, match="its `dask` extra"):
+        launch.run(write_config(tmp_path, dask={"workers": 2}))
