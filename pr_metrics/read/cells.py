@@ -1,6 +1,7 @@
 """Cells of CSV files and workbooks: padding, missing values, and the decimal mark."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from pr_metrics.errors import UnreadableError
 from pr_metrics.read.headers import ROW
 from pr_metrics.read.values import to_canonical
 
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _LEADING = r"[-+]?[1-9][0-9]{0,2}"
 
@@ -28,19 +30,22 @@ _WITH_COMMA = rf"^[-+]?[0-9]*,[0-9]+{_EXPONENT}$"
 
 
 class CellReader:
-    """Cleans the batches of one file, and remembers whether it has shown a decimal comma."""
+    """Cleans the batches of one file, and remembers which decimal mark it has shown."""
 
-    def __init__(self, options: ReadOptions, numeric: Collection[str], typed: bool = False) -> None:
-        """`typed` says that numbers with a point were stored as numbers, as in a workbook."""
+    def __init__(
+        self, options: ReadOptions, numeric: Collection[str], *, expect_point: bool = True
+    ) -> None:
+        """Without `expect_point`, 1.234 is in doubt until another number shows a decimal point."""
         self._missing = ["", *(text.strip() for text in options.null_values)]
         self._numeric = numeric
         self._stated = options.decimal
-        self._typed = typed
         self._comma = options.decimal == ","
+        self._point = options.decimal == "." or expect_point
 
     def clean(self, batch: pl.DataFrame) -> pl.DataFrame:
         """`batch` holds text columns and ROW."""
         columns = {cells.name: self._trimmed(cells) for cells in batch if cells.name != ROW}
+        _refuse_repeated_header(columns, batch[ROW])
         numbers = {
             name: cells.cast(pl.Float64, strict=False)
             for name, cells in columns.items()
@@ -49,10 +54,12 @@ class CellReader:
         unparsed = [n for n in numbers if numbers[n].null_count() > columns[n].null_count()]
         if self._stated is None and not self._comma:
             self._comma = any(_shows_comma(columns[name]) for name in unparsed)
+        if not self._point and not self._comma:
+            self._point = any(_shows_point(columns[name]) for name in numbers)
         for name, cells in columns.items():
             if name not in numbers:
                 columns[name] = self._as_values(cells)
-            elif name in unparsed or self._comma:
+            elif name in unparsed or self._comma or not self._point:
                 columns[name] = self._as_numbers(cells, batch[ROW])
             else:
                 columns[name] = numbers[name]
@@ -72,25 +79,48 @@ class CellReader:
     def _as_numbers(self, cells: pl.Series, rows: pl.Series) -> pl.Series:
         mark, other = (",", ".") if self._comma else (".", ",")
         cells = cells.str.replace("\u2212", "-", literal=True)
-        if cells.str.contains(f"[{other}' \u00a0\u202f\u2019]").any():
-            grouped = cells.str.contains(_grouped(mark))
-            unclear = cells.str.contains(_two_ways(other))
-            if self._typed and other == ".":
-                grouped &= ~unclear
-            elif self._stated is None and unclear.any():
+        if self._stated is None:
+            doubtful = other if self._comma or self._point else ".,"
+            if (unclear := cells.str.contains(_two_ways(doubtful))).any():
                 raise UnreadableError(
                     f"{cells.filter(unclear)[0]!r} in row {rows.filter(unclear)[0]} could have "
                     "decimals or thousands. Set `read.decimal` to ',' or '.'.",
                     column=cells.name,
                 )
-            if grouped.any():
-                bare = cells.str.replace_all(f"[^-0-9{mark}]", "")
-                cells = bare.zip_with(grouped.fill_null(False), cells)
+        if (grouped := cells.str.contains(_grouped(mark))).any():
+            bare = cells.str.replace_all(f"[^-0-9{mark}]", "")
+            cells = bare.zip_with(grouped.fill_null(False), cells)
         if self._comma:
             pointed = cells.str.replace(",", ".", literal=True)
             cells = pointed.zip_with(cells.str.contains(_WITH_COMMA).fill_null(False), cells)
         numbers = cells.cast(pl.Float64, strict=False)
         return numbers if numbers.null_count() == cells.null_count() else cells
+
+
+def refuse_total(last_row: Sequence[str], row: int) -> None:
+    """A row of sums under the table would otherwise count as one more prediction."""
+    cells = [cell.strip(' "') for cell in last_row]
+    filled = [cell for cell in cells if cell]
+    if filled and len(filled) < len(cells) and _TOTAL.fullmatch(filled[0]):
+        raise UnreadableError(f"Row {row} holds totals, not a prediction. Remove it.")
+
+
+def _refuse_repeated_header(columns: dict[str, pl.Series], rows: pl.Series) -> None:
+    if len(columns) < 2:
+        return
+    found = pl.int_range(len(rows), eager=True)
+    for name, cells in columns.items():
+        cells = cells if len(found) == len(cells) else cells.gather(found)
+        found = found.filter(cells.str.contains(f"(?i)^{pl.escape_regex(name.strip())}$"))
+        if found.is_empty():
+            return
+    raise UnreadableError(
+        f"Row {rows.gather(found)[0]} repeats the column names. Remove it or set `read.header_row`."
+    )
+
+
+def _shows_point(cells: pl.Series) -> bool:
+    return (cells.str.contains(".", literal=True) & ~cells.str.contains(_grouped(","))).any()
 
 
 def _shows_comma(cells: pl.Series) -> bool:

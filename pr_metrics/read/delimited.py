@@ -9,11 +9,11 @@ from pyarrow import csv
 
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError
-from pr_metrics.read.cells import CellReader
+from pr_metrics.read.cells import CellReader, refuse_total
 from pr_metrics.read.dialect import Layout, find_layout
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, TITLE_ROWS, match_columns
-from pr_metrics.read.lines import LONGEST_ROW, blocks, excerpt
+from pr_metrics.read.lines import LONGEST_ROW, arrow_input, blocks, excerpt
 
 _QUOTED = r'"(?:[^"]|"")*"'
 
@@ -31,10 +31,14 @@ def read(
         return
     columns = match_columns(layout.names, wanted)
     parser = _Parser(layout, {name: layout.names.index(own) for name, own in columns.items()})
-    cells = CellReader(options, numeric)
+    cells = CellReader(options, numeric, expect_point=layout.separator != ";")
+    last_line, last_row = b"", 0
     for block, rows in parser.whole_records(body):
         for batch in parser.parse(block, rows).iter_slices(500_000):
             yield cells.clean(batch)
+            last_row = batch[ROW][-1]
+            last_line = block.rsplit(b"\n", rows.stop - last_row + 1)[last_row - rows.stop - 1]
+    refuse_total(last_line.decode().split(layout.separator), last_row)
 
 
 def _open(
@@ -59,7 +63,15 @@ def _open(
     return layout, chain([start.split(b"\n", layout.lines_before_data)[-1]], stream)
 
 
+def _may_hold_empty_rows(batch: pl.DataFrame) -> bool:
+    for name in batch.columns:
+        batch = batch.filter(batch[name].str.contains(r"^\s*$"))
+    return batch.height > 0
+
+
 class _Parser:
+    """Splits blocks into records and fields, and refuses what could be split in two ways."""
+
     def __init__(self, layout: Layout, positions: dict[str, int]) -> None:
         self._layout = layout
         self._positions = positions
@@ -99,7 +111,7 @@ class _Parser:
             batch = self._fields(block)
         except pa.ArrowInvalid:
             return self._parse_by_record(block, lines.start)
-        if batch.height != len(lines) or self._may_hold_other_rows(batch):
+        if batch.height != len(lines) or _may_hold_empty_rows(batch):
             return self._parse_by_record(block, lines.start)
         return self._named(batch, pl.int_range(lines.start, lines.stop, eager=True))
 
@@ -113,15 +125,15 @@ class _Parser:
     def _fields(self, block: bytes, on_ragged: object = None) -> pl.DataFrame:
         used = [str(position) for position in sorted(set(self._positions.values()))] or ["0"]
         table = csv.read_csv(
-            pa.BufferReader(block),
+            arrow_input(block),
             csv.ReadOptions(
                 column_names=[str(position) for position in range(len(self._layout.names))],
-                block_size=len(block) + 1,
-                use_threads=False,
+                block_size=len(block) + 1 if on_ragged else 1 << 20,
+                use_threads=on_ragged is None,
             ),
             csv.ParseOptions(
                 delimiter=self._layout.separator,
-                newlines_in_values=True,
+                newlines_in_values=b'"' in block,
                 invalid_row_handler=on_ragged,
             ),
             csv.ConvertOptions(
@@ -131,14 +143,6 @@ class _Parser:
             ),
         )
         return pl.DataFrame(table)
-
-    def _may_hold_other_rows(self, batch: pl.DataFrame) -> bool:
-        """Whether a row is empty, or repeats the header, in all the columns that were parsed."""
-        for cells in batch:
-            name = self._layout.names[int(cells.name)]
-            cells = batch[cells.name].str.strip_chars()
-            batch = batch.filter((cells == "") | (cells == name))
-        return batch.height > 0
 
     def _parse_by_record(self, block: bytes, first: int) -> pl.DataFrame:
         """The slower way, for blocks with empty rows, quoted line breaks or a fault."""
@@ -166,14 +170,6 @@ class _Parser:
                 f"has {row.expected_columns}: {excerpt(row.text)}. Repair or remove that line, "
                 "or check `read.separator` and `read.header_row`."
             ) from None
-        names = self._layout.names
-        is_header = pl.all_horizontal(
-            pl.col(column).str.strip_chars() == names[int(column)] for column in batch.columns
-        )
-        for index in batch.select(is_header).to_series().arg_true().head(100):
-            again = text[index].replace('"', "").split(self._layout.separator)
-            if [name.strip() for name in again] == names:
-                raise UnreadableError(f"Line {lines[index]} repeats the header. Remove it.")
         return self._named(batch, lines)
 
     def _named(self, batch: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:

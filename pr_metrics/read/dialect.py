@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError
-from pr_metrics.read.headers import TITLE_ROWS, check_title, find_header
+from pr_metrics.read.headers import TITLE_ROWS, check_title, count_named, find_header
 
 _SEPARATORS = ",;\t|"
 _QUOTED = re.compile(r'"[^"]*"')
@@ -39,7 +39,7 @@ def find_layout(lines: list[str], options: ReadOptions, wanted: Sequence[str]) -
         return None
     if top is None:
         return None
-    separator = separator or _sniff(lines[top : top + 20])
+    separator = separator or _sniff(lines[top : top + 20], wanted)
     try:
         records = _records(lines[top:], separator)
         names = [name.strip() for name in next(records)]
@@ -52,7 +52,7 @@ def find_layout(lines: list[str], options: ReadOptions, wanted: Sequence[str]) -
         ) from None
     if any("\n" in name and separator in name for name in names):
         raise UnreadableError(f"A quote in line {top + 1} is never closed. Close or remove it.")
-    if _has_row_names(lines[top], lines[end : end + 1], separator, len(names)):
+    if _has_row_names(lines[top], lines[end : end + 2], separator, len(names)):
         names.insert(0, "")
     return Layout(separator, names, end)
 
@@ -62,10 +62,15 @@ def _records(lines: list[str], separator: str) -> "csv._reader":
     return csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
 
 
-def _sniff(lines: list[str]) -> str:
-    """Only a character of the header can be the separator; the sniffer chooses among several."""
+def _sniff(lines: list[str], wanted: Sequence[str]) -> str:
+    """The sniffer chooses among the marks that split the header into most wanted names."""
     unquoted = _QUOTED.sub("x", "\n".join(lines)).split("\n")
-    candidates = [mark for mark in _SEPARATORS if mark in unquoted[0]]
+    named = {
+        mark: count_named(lines[0].replace('"', "").split(mark), wanted)
+        for mark in _SEPARATORS
+        if mark in unquoted[0]
+    }
+    candidates = [mark for mark in named if named[mark] == max(named.values())]
     if len(candidates) < 2:
         return candidates[0] if candidates else ","
     try:
@@ -79,8 +84,12 @@ def _sniff(lines: list[str]) -> str:
 
 def _has_row_names(header: str, following: list[str], separator: str, width: int) -> bool:
     """R's write.table starts each row with its quoted number, and gives that column no name."""
-    return header.startswith('"') and any(
-        re.match(r'"\d+"', line)
-        and _QUOTED.sub("", line).rstrip(separator).count(separator) == width
-        for line in following
+    return (
+        header.startswith('"')
+        and len(following) > 0
+        and all(
+            line.startswith(f'"{number}"{separator}')
+            and _QUOTED.sub("x", line).rstrip(separator).count(separator) == width
+            for number, line in enumerate(following, start=1)
+        )
     )

@@ -10,7 +10,7 @@ import polars as pl
 from pr_metrics import storage
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError, did_you_mean, listed
-from pr_metrics.read.cells import CellReader
+from pr_metrics.read.cells import CellReader, refuse_total
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, TITLE_ROWS, check_title, find_header, match_columns
 from pr_metrics.read.values import to_text
@@ -30,18 +30,33 @@ def read(
         if found is None:
             return
         workbook, sheet, top, names = found
-        texts = _load(workbook, sheet, "string")
-        numbers = _load(workbook, sheet, "float")
-    columns = {
-        name: _exact(texts.to_series(names.index(own)), numbers.to_series(names.index(own)))
-        for name, own in match_columns(names, wanted).items()
-    }
-    filled = texts.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+        texts, errors = _sheet(workbook, sheet, "string").to_arrow_with_errors()
+        texts = pl.DataFrame(texts)
+        numbers = _sheet(workbook, sheet, "float").to_polars()
+        # Only a cell that is stored as a number, not as text, converts to a boolean.
+        stored = _sheet(workbook, sheet, "boolean").to_polars()
+    columns = {}
+    for name, own in match_columns(names, wanted).items():
+        index = names.index(own)
+        columns[name] = cells = _exact(texts.to_series(index), numbers.to_series(index))
+        if name in numeric:
+            # A stored 1.234 has decimals for sure, and 1.2340 says so.
+            beyond_doubt = cells.str.replace(r"^(-?\d+\.\d{3})$", "${1}0")
+            columns[name] = beyond_doubt.zip_with(stored.to_series(index).is_not_null(), cells)
     rows = pl.int_range(1, texts.height + 1, eager=True)
+    filled = texts.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+    # A cell such as #N/A comes as null, but its row is not an empty one.
+    filled |= rows.is_in(
+        [error.offset_position[0] + 1 for error in errors.errors] if errors else []
+    )
     table = pl.DataFrame(columns | {ROW: rows}).filter(filled & (rows > top + 1))
-    cells = CellReader(options, numeric, typed=True)
+    if table.height:
+        last = table[ROW][-1]
+        named = zip(names, texts.row(last - 1), strict=True)
+        refuse_total([cell or "" for name, cell in named if name], last)
+    reader = CellReader(options, numeric, expect_point=False)
     for batch in table.iter_slices(500_000):
-        yield cells.clean(batch)
+        yield reader.clean(batch)
 
 
 def _find_sheet(
@@ -59,7 +74,7 @@ def _find_sheet(
         )
     tables = {}
     for sheet in workbook.sheet_names if options.sheet is None else [options.sheet]:
-        texts = _load(workbook, sheet, "string")
+        texts = _sheet(workbook, sheet, "string").to_polars()
         if texts.is_empty():
             continue
         rows = texts.head(options.header_row or TITLE_ROWS).fill_null("").rows()
@@ -82,8 +97,8 @@ def _find_sheet(
     return workbook, sheets[0], top, [name.strip() for name in rows[top]]
 
 
-def _load(workbook: Any, sheet: str, dtype: str) -> pl.DataFrame:
-    return workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+def _sheet(workbook: Any, name: str, dtype: str) -> Any:
+    return workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
 
 
 def _exact(texts: pl.Series, numbers: pl.Series) -> pl.Series:

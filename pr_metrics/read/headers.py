@@ -47,17 +47,21 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int | N
     filled = [[_folded(cell) for cell in row if cell.strip()] for row in rows]
     if not any(filled):
         return None
-    names = {_folded(name) for name in wanted}
-    patterns = [_pattern(name) for name in wanted if "*" in name]
-    named = [
-        len(names.intersection(row)) + sum(any(map(fit.fullmatch, row)) for fit in patterns)
-        for row in filled
-    ]
+    named = [count_named(row, wanted) for row in filled]
     if max(named):
         return named.index(max(named))
     usual = median_low(len(row) for row in filled if row)
     least = max(min(2, max(map(len, filled))), (usual + 1) // 2)
     return next(index for index, row in enumerate(filled) if len(row) >= least)
+
+
+def count_named(row: Sequence[str], wanted: Sequence[str]) -> int:
+    """How many of the wanted names and patterns are in the row."""
+    cells = set(map(_folded, row))
+    return sum(
+        any(map(_pattern(name).fullmatch, cells)) if "*" in name else _folded(name) in cells
+        for name in wanted
+    )
 
 
 def check_title(above: Sequence[Sequence[str]], header: Sequence[str]) -> None:

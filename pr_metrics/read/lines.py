@@ -5,6 +5,7 @@ import gzip
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 import polars as pl
 
@@ -42,6 +43,15 @@ def numbered_lines(block: bytes, first: int) -> pl.DataFrame:
     """The columns `line` and `text`."""
     text = pl.Series("text", [block[:-1].decode()]).str.split("\n")[0].alias("text")
     return text.to_frame().with_columns(line=pl.int_range(first, first + len(text), dtype=pl.Int64))
+
+
+def arrow_input(block: bytes) -> Any:
+    """A copy that Arrow owns: its threads may outlive the call, and must not need Python."""
+    import pyarrow as pa
+
+    buffer = pa.allocate_buffer(len(block))
+    memoryview(buffer).cast("B")[:] = block
+    return pa.BufferReader(buffer)
 
 
 def excerpt(text: str) -> str:

@@ -32,8 +32,7 @@ def split_lists(text: pl.Series, numeric: bool) -> pl.Series:
     text = text.str.strip_chars()
     _refuse(
         text,
-        text.str.contains(r"[\s,]\.\.\.[\s,].*(?s:.*)[\])]$")
-        & text.str.contains(r"^(?:array\()?\["),
+        text.str.contains(r"[\s,]\.\.\.[\s,\]]") & text.str.contains(r"^(?:array\()?\["),
         "was shortened with '...' when it was saved. Save it with tolist(), or as Parquet.",
     )
     if text.str.contains(r"np\.|^array\(").any():

@@ -12,7 +12,7 @@ from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
-from pr_metrics.read.lines import blocks, excerpt, numbered_lines
+from pr_metrics.read.lines import arrow_input, blocks, excerpt, numbered_lines
 from pr_metrics.text import as_text
 
 _EXACT_IN_FLOAT = 2**53
@@ -35,6 +35,10 @@ def read(
         batch = pl.DataFrame(
             {name: columns[key] for name, key in keys.items()} | {ROW: lines["line"]}
         )
+        if options.null_values:
+            batch = batch.with_columns(
+                pl.col(pl.String).replace(list(set(options.null_values)), None)
+            )
         yield from batch.iter_slices(500_000)
 
 
@@ -71,7 +75,7 @@ def _arrow_table(block: bytes, lines: pl.DataFrame, texts: Sequence[str] = ()) -
         return None
     try:
         table = arrow_json.read_json(
-            pa.BufferReader(block),
+            arrow_input(block),
             arrow_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
             arrow_json.ParseOptions(pa.schema([(key, pa.string()) for key in texts])),
         )

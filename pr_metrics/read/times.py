@@ -4,12 +4,10 @@ import polars as pl
 
 from pr_metrics.errors import UnreadableError
 
-_MONTHS = (
-    "january february march april may june july august september october november december"
-).split()
+_MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     spelling: str(number)
-    for number, name in enumerate(_MONTHS, start=1)
+    for number, name in enumerate(_MONTHS.split(), start=1)
     for spelling in (name, name[:3], name[:4])
 }
 _CLOCK = (
@@ -48,13 +46,11 @@ def parse_times(text: pl.Series, date_format: str | None) -> pl.Series:
     if unread.str.contains(f"^{_YEAR_LAST}").any():
         day_first = _parse(unread, _YEAR_LAST)
         month_first = _parse(unread, r"(?<month>\d\d?)[-/](?<day>\d\d?)[-/](?<year>\d{4})")
-        one_way = (
-            (day_first.is_null() != month_first.is_null())
-            & (day_first.is_null() & month_first.is_not_null()).any()
-            & (month_first.is_null() & day_first.is_not_null()).any()
-        )
-        reason = "could have the day or the month first"
-        _refuse(unread, (day_first != month_first) | one_way, reason, "%d/%m/%Y or %m/%d/%Y")
+        both_orders = (day_first.is_null() & month_first.is_not_null()).any() and (
+            month_first.is_null() & day_first.is_not_null()
+        ).any()
+        unclear = day_first.ne_missing(month_first) if both_orders else day_first != month_first
+        _refuse(unread, unclear, "could have the day or the month first", "%d/%m/%Y or %m/%d/%Y")
         times = times.scatter(times.is_null().arg_true(), day_first.fill_null(month_first))
     _refuse(unread, unread.str.contains(_SHORT_YEAR), "has no year of four digits", "%d/%m/%y")
     is_number = unread.str.contains(_NUMBER) & ~unread.str.contains(r"^(?:19|20)\d{6}$")
@@ -69,8 +65,10 @@ def _with_format(text: pl.Series, date_format: str) -> pl.Series:
         _refuse(text, too_late, "is too large for seconds since 1970", "%s%3f, for milliseconds")
         return (seconds * 1e6).round().cast(pl.Int64, strict=False).cast(_TIME)
     if per_second := {"%s%3f": 10**3, "%s%6f": 10**6, "%s%9f": 10**9}.get(date_format):
-        micros = text.cast(pl.Int64, strict=False).cast(pl.Int128) * 10**6 // per_second
-        return micros.cast(pl.Int64, strict=False).cast(_TIME)
+        ticks = text.cast(pl.Int64, strict=False)
+        micros = ticks // 1000 if per_second > 10**6 else ticks * (10**6 // per_second)
+        in_range = ticks.cast(pl.Float64).abs() < 1e11 * per_second
+        return micros.set(~in_range.fill_null(False), None).cast(_TIME)
     try:
         # Python's %f is a fraction of a second, where polars' counts nanoseconds.
         times = text.str.to_datetime(

@@ -12,7 +12,7 @@ from pr_metrics.errors import UnreadableError
 from pr_metrics.read.cells import CellReader
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW
-from pr_metrics.read.lines import blocks, excerpt, numbered_lines
+from pr_metrics.read.lines import arrow_input, blocks, excerpt, numbered_lines
 
 _RUN = ("query", "Q0", "item", "rank", "score", "run name")
 _QRELS = ("query", "iteration", "item", "label")
@@ -61,7 +61,7 @@ def _regular_lines(block: bytes, fields: Sequence[str], names: list[str]) -> pl.
     types = dict(zip(names, (pa.string(), pa.string(), pa.float64()), strict=True))
     try:
         table = csv.read_csv(
-            pa.BufferReader(block),
+            arrow_input(block),
             csv.ReadOptions(column_names=fields),
             csv.ParseOptions(delimiter=" ", quote_char=False),
             csv.ConvertOptions(
@@ -83,6 +83,9 @@ def _any_lines(block: bytes, first: int, fields: Sequence[str]) -> pl.DataFrame:
     if fields == _QRELS:
         # A run given in their place would have its ranks read as grades.
         wrong |= words["rest"].str.contains(r"^[-+]?\.?[0-9]").fill_null(False)
+    else:
+        # An item with a space in it would have its rank read as its score.
+        wrong |= words["rest"].is_not_null() & ~words["rank"].str.contains("^[0-9]+$")
     if wrong.any():
         found, line = lines.filter(wrong).row(0)
         kind = "qrels" if fields == _QRELS else "a run"
