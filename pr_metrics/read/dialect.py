@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError
@@ -57,7 +58,7 @@ def find_layout(lines: list[str], options: ReadOptions, wanted: Sequence[str]) -
     return Layout(separator, names, end)
 
 
-def _records(lines: list[str], separator: str) -> "csv._reader":
+def _records(lines: list[str], separator: str) -> Any:
     text = io.StringIO("\n".join(lines) + "\n")
     return csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
 

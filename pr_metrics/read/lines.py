@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -29,14 +30,14 @@ def blocks(path: str, encoding: str) -> Iterator[bytes]:
             # A final CR may be half of a CRLF.
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
-                yield _with_line_feeds(b"".join((rest, memoryview(chunk)[:end])))
+                yield _tidied(b"".join((rest, memoryview(chunk)[:end])))
                 rest = chunk[end:]
             elif len(rest := rest + chunk) > LONGEST_ROW:
                 raise UnreadableError(
                     f"A line is longer than {LONGEST_ROW >> 20} MB. Check the dataset's `format`."
                 )
     if rest:
-        yield _with_line_feeds(rest + b"\n")
+        yield _tidied(rest + b"\n")
 
 
 def numbered_lines(block: bytes, first: int) -> pl.DataFrame:
@@ -59,8 +60,13 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "...")
 
 
-def _with_line_feeds(block: bytes) -> bytes:
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+def _tidied(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    # Files that were joined end to end keep a byte-order mark each.
+    if b"\xef" in block and codecs.BOM_UTF8 in block:
+        block = re.sub(b"(?m)^(?:\xef\xbb\xbf)+", b"", block)
+    return block
 
 
 def _in_utf8(path: str, encoding: str) -> Generator[bytes, None, None]:
@@ -73,10 +79,10 @@ def _in_utf8(path: str, encoding: str) -> Generator[bytes, None, None]:
         ) from None
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     try:
-        for index, chunk in enumerate(_chunks(path)):
+        for chunk in _chunks(path):
             if not (is_utf8 and chunk.isascii() and not decoder.getstate()[0]):
                 chunk = decoder.decode(chunk).encode()
-            yield chunk if index else chunk.removeprefix(codecs.BOM_UTF8)
+            yield chunk
         yield decoder.decode(b"", final=True).encode()
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 10]

@@ -63,7 +63,8 @@ def _objects(source: Source, options: ReadOptions) -> Iterator[tuple[bytes, pl.D
         lines = lines.filter(pl.col("text") != "")
         whole = lines["text"].str.starts_with("{") & lines["text"].str.ends_with("}")
         if not whole.all():
-            raise _not_an_object(*lines.filter(~whole).row(0), "")
+            text, line = lines.filter(~whole).row(0)
+            raise _not_an_object(text, line, "")
         if lines.height:
             yield block, lines
 

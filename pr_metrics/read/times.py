@@ -99,8 +99,8 @@ def _parse(text: pl.Series, date: str) -> pl.Series:
         return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
 
     half = pl.col("half")
-    hour = pl.when(half.is_null()).then(number("hour"))
-    hour = hour.when(number("hour") <= 12).then(number("hour") % 12 + 12 * (half == "pm"))
+    on_dial = pl.when(number("hour") <= 12).then(number("hour") % 12 + 12 * (half == "pm"))
+    hour = pl.when(half.is_null()).then(number("hour")).otherwise(on_dial)
     stamp = pl.format(
         "{}-{}-{} {}:{}:{}",
         "year",

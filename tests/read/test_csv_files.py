@@ -68,6 +68,7 @@ def test_a_file_as_saved_gives_the_clean_rows(read, text, rows):
         (CLEAN + '1,0.5,"DE', "A quote in line 4"),
         (CLEAN + '1,0.5,"DE\n0,0.1,"FR\n', "A quote in line 4"),
         ('label,score,"country\n1,0.5,DE\n', "A quote in line 1"),
+        (CLEAN + "\ufeff" + CLEAN, "Row 4 repeats the column names"),
         (CLEAN + CLEAN, "Row 4 repeats the column names"),
         (CLEAN + "Total,1.15,\n\n", "Row 4 holds totals"),
         ("0,0.25,DE\n" + CLEAN, "row 1 above them looks like data.*read.header_row"),
