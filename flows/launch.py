@@ -3,6 +3,7 @@
 import logging
 import os
 from datetime import UTC, date, datetime
+from typing import cast
 
 from prefect.logging.handlers import PrefectConsoleHandler
 from pydantic import TypeAdapter, ValidationError
@@ -34,7 +35,7 @@ def run(
     try:
         with prefect_api(), reporting_to(progress):
             state = evaluate_flow(os.path.abspath(config), as_of, loaded.output, return_state=True)
-            return state.result()  # type: ignore[return-value]
+            return cast(Result, state.result())
     except GateError as error:
         assert error.result is not None
         return error.result
