@@ -1,0 +1,110 @@
+"""The part of the config that says where the data is and what its columns mean."""
+
+from os import PathLike
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
+
+from pr_metrics.config.reading import Format, ReadOptions, Section
+from pr_metrics.config.values import Column, ColumnCross, Location, Share, Text, Texts, Weight
+
+ClassColumns = Column | dict[Text, Column]
+"""One list column, a pattern such as prob_*, or a mapping from class to column."""
+DecideAt = float | dict[Text, float]
+
+
+class Outputs(Section):
+    score: Column | None = None
+    """The score of the positive class; or a prediction's confidence; or a result's score."""
+    scores: ClassColumns | None = None
+    """A score for each class."""
+    prediction: Column | None = None
+    """What the model decided."""
+
+    def outputs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Outputs.model_fields if getattr(self, name)}
+
+
+class Model(Outputs):
+    decide_at: DecideAt | None = None
+    """This model's threshold in production."""
+
+
+class Columns(Outputs):
+    label: Column | None = None
+    """The truth."""
+    labels: ClassColumns | None = None
+    """Multilabel: a 0/1 column for each class."""
+    id: Column | None = None
+    """Identifies a row. It must be unique, and tables are joined on it."""
+    weight: Column | None = None
+    """How much a row counts."""
+    time: Column | None = None
+    """When the row was scored, for windows and slices by period."""
+    model: Column | None = None
+    """In a long table, the model's name."""
+    query: Column | None = None
+    """Retrieval: what was searched for."""
+    item: Column | None = None
+    """Retrieval: what was returned."""
+
+
+class Table(Section):
+    path: Location | None = None
+    """A file, a folder, a glob or s3://."""
+    table: Any = None
+    """In Python: a polars, pandas or Arrow table, in place of a path."""
+    format: Format | None = None
+    """The files' format, where their names do not tell it."""
+    read: ReadOptions | None = None
+    """How these files are spelt."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Table":
+        if (self.path is None) == (self.table is None):
+            raise ValueError("give a path.")
+        if self.table is not None and not _is_table(self.table):
+            raise ValueError("table takes a polars, pandas or Arrow table. For a file, use path.")
+        return self
+
+    @field_serializer("table")
+    def _name_only(self, table: Any) -> str | None:
+        return None if table is None else type(table).__name__
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "collect_schema")
+
+
+def _as_table(value: Any) -> Any:
+    if _is_table(value):
+        return {"table": value}
+    if isinstance(value, dict) and _is_table(value.get("path")):
+        return {**value, "path": None, "table": value["path"]}
+    return {"path": value} if isinstance(value, str | PathLike) else value
+
+
+class Truth(Table):
+    time: Column | None = None
+    """When a label was given. Of several for one id, the last up to --as-of counts."""
+    partitioned_alike: bool = False
+    """Whether a row's label lies under the same hive keys as the row."""
+
+
+class Dataset(Table):
+    truth: Annotated[Truth, BeforeValidator(_as_table, json_schema_input_type=Truth | str)] | None = (
+        None
+    )
+    """The labels, in a table of their own."""
+    columns: Columns = Columns()
+    """Columns that are named differently in this dataset."""
+    classes: Texts | None = None
+    positive_label: Text | None = None
+    class_weights: dict[Text, Weight] | None = None
+    slices: tuple[ColumnCross, ...] | None = None
+    unlabelled: Text | None = None
+    min_rows: int | None = Field(None, ge=1)
+    min_coverage: Share | None = None
+
+
+DatasetEntry = Annotated[Dataset, BeforeValidator(_as_table, json_schema_input_type=Dataset | str)]

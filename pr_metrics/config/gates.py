@@ -1,0 +1,156 @@
+"""The part of the config that judges: gates, waivers, baselines and operating points."""
+
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pr_metrics.config.reading import Section
+from pr_metrics.config.values import (
+    Column,
+    Location,
+    MetricName,
+    Share,
+    Text,
+    Texts,
+    Weight,
+    as_list,
+)
+
+Average = Literal["micro", "macro", "weighted", "samples"]
+Method = Literal["pooled", "mean", "weighted", "worst"]
+Floor = Annotated[dict[Literal["precision", "recall"], Share], Field(min_length=1, max_length=1)]
+LIMITS = ("min", "max", "max_drop", "max_relative_drop")
+LAST_PASSED = "last_passed"
+
+
+def _each(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {column: [] if some is None else as_list(some) for column, some in value.items()}
+    columns = as_list(value)
+    return dict.fromkeys(columns, ()) if all(isinstance(c, str) for c in columns) else value
+
+
+Each = Annotated[
+    dict[Column, tuple[Text | None, ...]],
+    BeforeValidator(_each, json_schema_input_type=str | list[str] | dict[str, Any]),
+]
+
+
+class Waiver(Section):
+    """Excepts the checks that match all of its keys, until a date."""
+
+    reason: str = Field(min_length=1)
+    until: date
+    """The last day on which the waiver holds."""
+    class_: Text | None = Field(None, alias="class")
+    slice: dict[Column, Text | None] | None = None
+    dataset: str | None = None
+    model: Text | None = None
+
+
+class Gate(Section):
+    metric: MetricName
+    name: str | None = None
+    min: float | None = None
+    """The least value that passes."""
+    max: float | None = None
+    """The greatest value that passes."""
+    max_drop: float | None = None
+    """How much worse than the baseline the value may be. A negative one demands a gain."""
+    max_relative_drop: float | None = None
+    """The same, as a share of the baseline's value."""
+    class_: Texts | None = Field(None, alias="class", min_length=1)
+    """One class, a list, or "*" for all."""
+    average: Average | None = None
+    threshold: float | None = None
+    """Check at this threshold, not at the decision."""
+    k: int | None = Field(None, ge=1)
+    """Retrieval: check at this rank."""
+    tolerance: Weight | None = None
+    """Regression: check the relevance-weighted metric at this tolerance."""
+    at_least: Floor | None = None
+    """Check the best value among the thresholds that keep this precision or recall."""
+    dataset: Texts | None = Field(None, min_length=1)
+    model: Texts | None = Field(None, min_length=1)
+    aggregate: Method | None = None
+    """Check this aggregate of the datasets, not each dataset."""
+    slice: dict[Column, Text | None] = {}
+    """Check this one slice."""
+    each: Each = {}
+    """Check every value of a column or a cross. Listed values must be there."""
+    min_support: int = Field(0, ge=0)
+    """Skip a check with fewer rows than this in the metric's denominator."""
+    severity: Literal["fail", "error", "warn"] = "fail"
+    evidence: Literal["none", "to_pass", "to_fail"] = "none"
+    confidence: float = Field(0.95, gt=0.5, lt=1)
+    waivers: tuple[Waiver, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Gate":
+        if not self.limits:
+            raise ValueError("a gate needs min, max, max_drop or max_relative_drop.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min {self.min:g} is above max {self.max:g}, so nothing can pass.")
+        for rivals in (
+            {"class": self.class_, "average": self.average},
+            {"dataset": self.dataset, "aggregate": self.aggregate},
+            {key: getattr(self, key) for key in ("threshold", "k", "tolerance", "at_least")},
+        ):
+            if len(given := [key for key, value in rivals.items() if value is not None]) > 1:
+                raise ValueError(f"give {' or '.join(given)}, not both.")
+        if both := set(self.slice) & set(self.each):
+            raise ValueError(f"{min(both)!r} is in both slice and each. Keep one.")
+        return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {kind: getattr(self, kind) for kind in LIMITS if getattr(self, kind) is not None}
+
+    @property
+    def compares(self) -> bool:
+        return self.max_drop is not None or self.max_relative_drop is not None
+
+    @property
+    def slicing(self) -> tuple[str, ...]:
+        return (*self.slice, *self.each)
+
+
+class StoredBaseline(Section):
+    run: Location
+    """A run's folder; an output folder, for its last run that passed; or last_passed."""
+    model: Text | None = None
+    """The model of that run to compare with, where it has several."""
+    allow_missing: bool = False
+    """Whether to skip the comparisons while there is no such run."""
+
+
+class Costs(Section):
+    false_alarm: Weight
+    miss: Weight
+
+
+class OperatingPoint(Section):
+    best: MetricName | None = None
+    """The metric to make as high as it can be: an F-beta, precision or recall."""
+    at_least: Floor | None = None
+    """The precision or recall that must be kept."""
+    costs: Costs | None = None
+    """Make the total cost as low as it can be."""
+
+    @model_validator(mode="after")
+    def _has_one_aim(self) -> "OperatingPoint":
+        if (self.best is None) == (self.costs is None):
+            raise ValueError("give best or costs, such as {best: f2}.")
+        if self.best in ("precision", "recall") and not set(self.at_least or ()) - {self.best}:
+            other = "recall" if self.best == "precision" else "precision"
+            raise ValueError(f"the best {self.best} needs a floor: add at_least: {{{other}: 0.9}}.")
+        return self
+
+    @property
+    def name(self) -> str:
+        floor = "".join(f" at {key} >= {least:g}" for key, least in (self.at_least or {}).items())
+        if self.costs:
+            prices = f"false alarm {self.costs.false_alarm:g}, miss {self.costs.miss:g}"
+            return f"lowest cost ({prices}){floor}"
+        return f"best {self.best}{floor}"

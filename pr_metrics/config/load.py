@@ -1,0 +1,79 @@
+"""From a path, a dict or a config object to a checked config with absolute paths."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from pr_metrics.config.data import Table
+from pr_metrics.config.gates import LAST_PASSED, StoredBaseline
+from pr_metrics.config.messages import Problem, explain
+from pr_metrics.config.model import Config
+from pr_metrics.config.rules import problems
+from pr_metrics.config.yaml_file import KeyPath, read_yaml
+from pr_metrics.errors import ConfigError
+
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+_MOST_PROBLEMS = 10
+
+
+def load_config(source: ConfigLike) -> Config:
+    """Raises `ConfigError` with the file, line and key of each problem."""
+    path: str | None = None
+    lines: dict[KeyPath, int] = {}
+    content: Any = source
+    if isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        content, lines = read_yaml(path)
+        if isinstance(content, dict):
+            content = {key: value for key, value in content.items() if value is not None or key == "gates"}
+            content.setdefault("name", os.path.splitext(os.path.basename(path))[0])
+    if not isinstance(content, Config | Mapping):
+        raise ConfigError(f"{path or 'config'}: a config is a mapping with task, datasets and columns.")
+    try:
+        config = Config.model_validate(content)
+    except ValidationError as error:
+        raise _error(explain(error, content), path, lines) from None
+    if found := list(problems(config)):
+        raise _error(found, path, lines)
+    return _anchored(config, os.path.dirname(os.path.abspath(path)) if path else os.getcwd())
+
+
+def _error(found: list[Problem], path: str | None, lines: dict[KeyPath, int]) -> ConfigError:
+    messages = []
+    for at, text in found[:_MOST_PROBLEMS]:
+        line = next((lines[at[:n]] for n in range(len(at), 0, -1) if at[:n] in lines), None)
+        place = f"{path or 'config'}{f':{line}' if line else ''}"
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in at)
+        messages.append(": ".join(filter(None, (place, key.removeprefix("."), text))))
+    if len(found) > _MOST_PROBLEMS:
+        messages.append(f"There are {len(found) - _MOST_PROBLEMS:,} more problems.")
+    return ConfigError("\n".join(messages))
+
+
+def _anchored(config: Config, folder: str) -> Config:
+    def absolute(location: str) -> str:
+        if "://" in location:
+            return location
+        return os.path.abspath(os.path.join(folder, os.path.expanduser(location)))
+
+    def moved(table: AnyTable) -> AnyTable:
+        return table.model_copy(update={"path": table.path and absolute(table.path)})
+
+    changes: dict[str, Any] = {
+        "datasets": {
+            name: moved(dataset).model_copy(update={"truth": dataset.truth and moved(dataset.truth)})
+            for name, dataset in config.datasets.items()
+        },
+        "output": config.output and absolute(config.output),
+    }
+    if isinstance(config.user_schema, str | os.PathLike):
+        changes["user_schema"] = absolute(os.fspath(config.user_schema))
+    if isinstance(config.baseline, StoredBaseline) and config.baseline.run != LAST_PASSED:
+        changes["baseline"] = config.baseline.model_copy(
+            update={"run": absolute(config.baseline.run)}
+        )
+    return config.model_copy(update=changes)

@@ -1,0 +1,225 @@
+"""The config as a whole."""
+
+from os import PathLike, fspath
+from os.path import abspath
+from typing import Annotated, Any, Literal, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
+
+from pr_metrics.config.data import Columns, DatasetEntry, DecideAt, Model
+from pr_metrics.config.gates import Gate, Method, OperatingPoint, StoredBaseline
+from pr_metrics.config.reading import ReadOptions, Section
+from pr_metrics.config.values import (
+    Column,
+    ColumnCross,
+    Edges,
+    Location,
+    MetricName,
+    Share,
+    Text,
+    Texts,
+    Weight,
+    as_list,
+)
+from pr_metrics.thresholds import Rule
+
+Task = Literal["binary", "multiclass", "multilabel", "retrieval", "regression"]
+Period = Literal["day", "week", "month"]
+Suspicion = Literal[
+    "no_common_class",
+    "similar_classes",
+    "missing_value_as_class",
+    "positive_label_absent",
+    "scores_outside_thresholds",
+    "constant_scores",
+    "score_equals_label",
+    "inverted_scores",
+    "probabilities_do_not_sum",
+    "duplicate_partition",
+    "labels_without_prediction",
+    "unjudged_queries",
+    "unused_decide_at",
+    "ignored_class_absent",
+    "empty_file",
+]
+ZeroDivision = Annotated[
+    Literal[0, 1, "skip"], BeforeValidator(lambda value: {"0": 0, "1": 1}.get(str(value), value))
+]
+
+
+class Grid(Section):
+    start: float = 0
+    stop: float = 1
+    step: float = Field(0.01, gt=0)
+
+    @model_validator(mode="after")
+    def _rises(self) -> "Grid":
+        if self.stop < self.start:
+            raise ValueError(f"stop {self.stop:g} is below start {self.start:g}. Swap them.")
+        return self
+
+
+class Window(Section):
+    days: int = Field(ge=1, le=36_500)
+    lag_days: int = Field(0, ge=0, le=36_500)
+    """How long before --as-of the window ends."""
+    allow_missing_days: int = Field(0, ge=0)
+    """How many days of the window may have no rows."""
+
+
+class Schedule(Section):
+    cron: str
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone such as Europe/Berlin.") from None
+        return name
+
+
+class Relevance(Section):
+    points: tuple[tuple[float, Share], ...] = Field(min_length=1)
+    """Pairs of a value and its relevance from 0 to 1, by rising value."""
+    event: float = Field(gt=0, le=1)
+    """The least relevance of a value that matters."""
+    tolerances: tuple[Weight, ...] = Field(min_length=1)
+    """The errors up to which a prediction is accurate."""
+
+    @model_validator(mode="after")
+    def _rises(self) -> "Relevance":
+        values = [value for value, _ in self.points]
+        if sorted(set(values)) != values:
+            raise ValueError("list the points by rising value, each value once.")
+        return self
+
+
+class Aggregate(Section):
+    methods: tuple[Method, ...] = get_args(Method)
+    weights: dict[str, Weight] | None = None
+    """A weight for each dataset. The default is its rows."""
+
+
+class Dask(Section):
+    address: str | None = None
+    """The scheduler of a running cluster."""
+    workers: int | None = Field(None, ge=1)
+    """Or: how many local worker processes to start."""
+
+    @model_validator(mode="after")
+    def _has_one(self) -> "Dask":
+        if (self.address is None) == (self.workers is None):
+            raise ValueError("give address or workers.")
+        return self
+
+
+class SetAside(Section):
+    set_aside: float = Field(gt=0, lt=1)
+    """The greatest share of a dataset's rows that may be left out as bad."""
+
+
+class Cache(Section):
+    enabled: bool = True
+    keep_days: float = Field(14, ge=0)
+    """How long a stored tally stays after its last use."""
+
+
+class Mlflow(Section):
+    tracking_uri: str | None = None
+    """The default is MLFLOW_TRACKING_URI."""
+    experiment: str | None = None
+    """The default is the config's name."""
+
+
+class Limits(Section):
+    classes: int = Field(20_000, ge=2)
+    models: int = Field(500, ge=1)
+    slices: int = Field(100_000, ge=1)
+    thresholds: int = Field(1_000_000, ge=1)
+    report_rows: int = Field(12_000_000, ge=1)
+    memory_mb: float = Field(512, gt=0)
+    """The rows that a sort or a join holds in memory before it spills to disk."""
+
+
+class Config(Section):
+    """What to evaluate, and what counts as good enough."""
+
+    task: Task
+    datasets: dict[str, DatasetEntry] = Field(min_length=1)
+    columns: Columns = Columns()
+    name: str = Field("evaluation", min_length=1)
+    classes: Texts | None = Field(None, min_length=1)
+    """The classes that may occur."""
+    positive_label: Text | None = None
+    """Binary: the class that score is for."""
+    thresholds: Grid | Annotated[tuple[float, ...], Field(min_length=1)] | Literal["all"] | None = (
+        None
+    )
+    """A grid, a list, or all. The default is 0 to 1 in steps of 0.01."""
+    rule: Rule = ">="
+    """A class is predicted where: score RULE threshold."""
+    decide_at: DecideAt | None = None
+    """The threshold in production, or one for each class."""
+    slices: tuple[ColumnCross, ...] = ()
+    """Columns, or lists of columns to cross."""
+    bins: dict[Column, Edges | Period] = {}
+    """Slices by ranges of a numeric column, or by a period of columns.time."""
+    metrics: Annotated[
+        tuple[MetricName, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+    ] = ()
+    """Metrics besides precision, recall and f1."""
+    ignore_classes: Texts = ()
+    """Classes that are left out of the averages."""
+    zero_division: ZeroDivision = 0
+    """What an undefined value counts as in an average."""
+    class_weights: dict[Text, Weight] = {}
+    """A weight by true class, which undoes down-sampling."""
+    bad_prediction: Literal["fail", "abstain"] = "fail"
+    null_label: Literal["fail", "skip"] = "fail"
+    unlabelled: Text | None = None
+    """The label of a row that has none in the truth table."""
+    min_coverage: Share = 0.5
+    """The least share of rows that must have a label in the truth table."""
+    min_rows: int = Field(1, ge=1)
+    """The fewest rows that a dataset may have."""
+    models: dict[Text, Annotated[Model, BeforeValidator(lambda value: value or {})]] = {}
+    baseline: StoredBaseline | Text | None = None
+    """The model, or the stored run, to compare with."""
+    ranks: tuple[Annotated[int, Field(ge=1, le=10**9)], ...] = ()
+    """Retrieval: rank cut-offs."""
+    relevant_from: float | None = None
+    """Retrieval: the least grade that is relevant. The default is any above 0."""
+    intervals: Edges | None = None
+    """Regression: the edges that turn values into classes."""
+    relevance: Relevance | None = None
+    """Regression: which values matter, and how close a prediction must be."""
+    operating_points: tuple[OperatingPoint, ...] = ()
+    gates: tuple[Gate, ...] = ()
+    window: Window | None = None
+    schedule: Schedule | None = None
+    aggregate: Aggregate = Aggregate()
+    read: ReadOptions = ReadOptions()
+    checks: dict[Suspicion, Literal["warn", "error", "off"]] = {}
+    """Makes a warning an error, or silences it."""
+    user_schema: Any = Field(None, alias="schema")
+    """Your own pandera schema: a YAML file, FILE.py:NAME, or in Python the object."""
+    on_invalid: SetAside | Literal["fail"] = "fail"
+    limits: Limits = Limits()
+    cache: Cache = Cache()
+    dask: Dask | None = None
+    mlflow: Mlflow | None = None
+    output: Location | None = None
+    """Where runs are stored. The command line's default is reports."""
+
+    @field_serializer("user_schema")
+    def _name_only(self, schema: Any) -> str | None:
+        return schema if schema is None or isinstance(schema, str) else type(schema).__name__
+
+    def with_output(self, output: str | PathLike[str] | None) -> "Config":
+        """The config as a command runs it: with `output`, else its own, else `reports`."""
+        folder = fspath(output) if output else self.output or "reports"
+        return self.model_copy(update={"output": folder if "://" in folder else abspath(folder)})

@@ -1,0 +1,59 @@
+"""What the config says about one dataset, once overrides and defaults are applied."""
+
+from typing import Any
+
+from pr_metrics.config.data import Columns, Dataset, Model
+from pr_metrics.config.model import Config, Grid
+from pr_metrics.thresholds import grid
+
+ONLY_MODEL = "model"
+_TREC = {"query": "query", "item": "item", "score": "score", "label": "label"}
+
+
+def setting(config: Config, dataset: Dataset, key: str) -> Any:
+    own = getattr(dataset, key)
+    return getattr(config, key) if own is None else own
+
+
+def columns_of(config: Config, dataset: Dataset) -> Columns:
+    given = config.columns.model_dump(exclude_none=True)
+    overrides = dataset.columns.model_dump(exclude_unset=True)
+    if {"label", "labels"} & set(overrides):
+        given = {role: name for role, name in given.items() if role not in ("label", "labels")}
+    return Columns.model_construct(**given | overrides | (_TREC if dataset.format == "trec" else {}))
+
+
+def has_model_rows(config: Config, dataset: Dataset) -> bool:
+    """Whether each model has rows of its own: a long table, or a table per model."""
+    return bool(columns_of(config, dataset).model) or "{model}" in (dataset.path or "")
+
+
+def default_model(config: Config, dataset: Dataset) -> Model:
+    return Model.model_construct(**columns_of(config, dataset).outputs(), decide_at=config.decide_at)
+
+
+def models_of(config: Config, dataset: Dataset) -> dict[str, Model]:
+    """The listed models. One that names an output column takes none from `columns`."""
+    default = default_model(config, dataset)
+    if not config.models and not has_model_rows(config, dataset):
+        return {ONLY_MODEL: default}
+    return {
+        name: Model.model_construct(
+            **model.outputs() or default.outputs(),
+            decide_at=default.decide_at if model.decide_at is None else model.decide_at,
+        )
+        for name, model in config.models.items()
+    }
+
+
+def listed_thresholds(config: Config) -> tuple[float, ...]:
+    """The configured thresholds in rising order; none for `all`."""
+    given = Grid() if config.thresholds is None and config.task != "retrieval" else config.thresholds
+    if isinstance(given, Grid):
+        return grid(given.start, given.stop, given.step)
+    return tuple(sorted(set(given))) if isinstance(given, tuple) else ()
+
+
+def cuts_at_half(config: Config) -> bool:
+    """Whether scores are taken for probabilities, so that 0.5 is a decision."""
+    return all(0 <= threshold <= 1 for threshold in listed_thresholds(config))

@@ -1,0 +1,188 @@
+"""What makes a config coherent, beyond the type of each key. No data is read for this."""
+
+from collections.abc import Iterator
+
+from pr_metrics.catalog import metric
+from pr_metrics.config.data import Columns, Dataset, Model
+from pr_metrics.config.gate_rules import gate_problems, metric_problem
+from pr_metrics.config.messages import Problem
+from pr_metrics.config.model import Config, Grid
+from pr_metrics.config.resolve import (
+    columns_of,
+    default_model,
+    has_model_rows,
+    models_of,
+    setting,
+)
+from pr_metrics.config.yaml_file import KeyPath
+from pr_metrics.errors import did_you_mean
+from pr_metrics.text import canonical
+from pr_metrics.thresholds import grid_size
+
+_CLASSIFYING = ("binary", "multiclass", "multilabel")
+_TASKS_OF_KEY = {
+    "positive_label": ("binary",),
+    "classes": _CLASSIFYING,
+    "class_weights": ("binary", "multiclass", "regression"),
+    "ignore_classes": (*_CLASSIFYING, "regression"),
+    "thresholds": (*_CLASSIFYING, "retrieval"),
+    "decide_at": _CLASSIFYING,
+    "operating_points": (*_CLASSIFYING, "retrieval"),
+    "unlabelled": (*_CLASSIFYING, "regression"),
+    "ranks": ("retrieval",),
+    "relevant_from": ("retrieval",),
+    "intervals": ("regression",),
+    "relevance": ("regression",),
+}
+_OUTPUT_FORMS = {
+    "binary": ("score", "prediction", "score and prediction"),
+    "multiclass": ("scores", "prediction", "scores and prediction", "score and prediction"),
+    "multilabel": ("scores", "prediction", "scores and prediction"),
+    "retrieval": ("score",),
+    "regression": ("prediction",),
+}
+
+
+def problems(config: Config) -> Iterator[Problem]:
+    """Later rules rely on earlier ones, so each stage runs only where those before it hold."""
+    for stage in (_general, _datasets, _measures, gate_problems):
+        if found := list(dict.fromkeys(stage(config))):
+            yield from found
+            return
+
+
+def _general(config: Config) -> Iterator[Problem]:
+    places: dict[KeyPath, Config | Dataset] = {(): config}
+    places |= {("datasets", name): dataset for name, dataset in config.datasets.items()}
+    for at, section in places.items():
+        for key, tasks in _TASKS_OF_KEY.items():
+            if getattr(section, key, None) not in (None, (), {}) and config.task not in tasks:
+                yield (*at, key), f"this has no meaning in a {config.task} task. Remove it."
+    given = config.thresholds
+    count = len(given) if isinstance(given, tuple) else 0
+    if isinstance(given, Grid):
+        count = grid_size(given.start, given.stop, given.step)
+    if count > config.limits.thresholds:
+        yield (
+            ("thresholds",),
+            f"these are more than {config.limits.thresholds:,} thresholds. "
+            "Take a larger step, or raise limits.thresholds.",
+        )
+    if config.task == "regression" and not (config.intervals or config.relevance):
+        yield ("task",), "regression needs intervals, relevance or both."
+    if config.unlabelled is not None and not any(d.truth for d in config.datasets.values()):
+        yield ("unlabelled",), "this needs a dataset with truth. For null labels, see null_label."
+    if (weights := config.aggregate.weights) is not None and (
+        set(weights) != set(config.datasets) or not sum(weights.values())
+    ):
+        names = ", ".join(config.datasets)
+        yield ("aggregate", "weights"), f"give a weight, not all 0, for each of: {names}."
+
+
+def _datasets(config: Config) -> Iterator[Problem]:
+    for name, dataset in config.datasets.items():
+        columns = columns_of(config, dataset)
+        at: KeyPath = ("datasets", name) if dataset.columns.model_fields_set else ()
+        yield from (((*at, "columns"), text) for text in _columns(config, dataset, columns))
+        own_rows = has_model_rows(config, dataset)
+        models = models_of(config, dataset)
+        for model_name, model in models.items():
+            where = ("models", model_name) if config.models else (*at, "columns")
+            yield from ((where, text) for text in _outputs(config, dataset, model))
+        if own_rows and (columns.outputs() or not models):
+            default = default_model(config, dataset)
+            yield from (((*at, "columns"), text) for text in _outputs(config, dataset, default))
+        if isinstance(config.baseline, str) and not own_rows:
+            if config.baseline not in models:
+                hint = did_you_mean(config.baseline, config.models)
+                yield ("baseline",), f"{config.baseline!r} is not in models. {hint}"
+            elif len(models) < 2:
+                yield ("baseline",), "there is no other model to compare with it. Add one."
+        if dataset.format == "trec" and config.task != "retrieval":
+            yield ("datasets", name, "format"), "TREC files need task: retrieval."
+        if dataset.format == "trec" and not dataset.truth:
+            yield ("datasets", name), "a TREC run needs its qrels. Name them as truth."
+        yield from _classes(config, dataset)
+
+
+def _columns(config: Config, dataset: Dataset, columns: Columns) -> Iterator[str]:
+    if config.task == "multilabel":
+        if bool(columns.label) == bool(columns.labels):
+            yield "give label (a list of classes) or labels (0/1 columns)."
+    elif not columns.label or columns.labels:
+        yield "give label, the column that holds the truth."
+    if config.task == "retrieval":
+        if not (columns.query and columns.item):
+            yield "retrieval needs query and item."
+        if columns.weight or columns.id:
+            yield "retrieval takes no weight or id: queries count alike, and query and item are the id."
+    else:
+        if columns.query or columns.item:
+            yield "query and item need task: retrieval."
+        if dataset.truth and not columns.id:
+            yield "a truth table is joined on id. Name that column."
+    periods = any(isinstance(by, str) for by in config.bins.values())
+    if (config.window or periods) and not columns.time:
+        yield "a window, or a slice by period, needs time. Name that column."
+    if columns.model and "{model}" in (dataset.path or ""):
+        yield "give model here or {model} in the path, not both."
+
+
+def _outputs(config: Config, dataset: Dataset, model: Model) -> Iterator[str]:
+    forms = _OUTPUT_FORMS[config.task]
+    if (form := " and ".join(model.outputs())) not in forms:
+        yield f"a {config.task} task needs {', or '.join(forms)}; found {form or 'none of them'}."
+    columns = columns_of(config, dataset)
+    if not dataset.truth and columns.label in (model.score, model.prediction) and columns.label:
+        yield f"{columns.label!r} is both the label and the model's output. Name two columns."
+    for role, given in (("scores", model.scores), ("labels", columns.labels)):
+        if isinstance(given, str) and given.count("*") > 1:
+            yield f"the pattern of {role} takes one *."
+        if isinstance(given, str) and "*" not in given and not setting(config, dataset, "classes"):
+            yield f"{role} is one list column, so set classes to say their order."
+        if given == {}:
+            yield f"{role} names no column."
+    if model.decide_at is not None and not (model.score or model.scores) and not config.models:
+        yield "decide_at needs a score to cut. Name one, or remove decide_at."
+
+
+def _classes(config: Config, dataset: Dataset) -> Iterator[Problem]:
+    classes = setting(config, dataset, "classes")
+    if not classes:
+        return
+    known = {canonical(name) for name in classes}
+    if config.task == "binary" and len(classes) != 2:
+        yield ("classes",), f"a binary task has two classes; found {len(classes)}."
+    positive = setting(config, dataset, "positive_label")
+    if config.task == "binary" and positive is None and known not in ({"0", "1"}, {"true", "false"}):
+        yield ("classes",), "say which of these the score is for: set positive_label."
+    named = {
+        "positive_label": [positive],
+        "unlabelled": [setting(config, dataset, "unlabelled") if dataset.truth else None],
+        "class_weights": setting(config, dataset, "class_weights"),
+        "ignore_classes": config.ignore_classes if len(config.datasets) == 1 else (),
+    }
+    for key, names in named.items():
+        for name in names:
+            if name is not None and canonical(name) not in known:
+                yield (key,), f"{name!r} is not in classes. {did_you_mean(name, classes)}"
+
+
+def _measures(config: Config) -> Iterator[Problem]:
+    for index, name in enumerate(config.metrics):
+        if text := metric_problem(config, name, config.datasets.values()):
+            yield ("metrics", index), text
+    for index, point in enumerate(config.operating_points):
+        if point.best and set(metric(point.best).hits) != {"tp"}:
+            yield ("operating_points", index, "best"), "give an F-beta, precision or recall."
+        for dataset in config.datasets.values():
+            models = models_of(config, dataset).values() or [default_model(config, dataset)]
+            if not any(model.score or model.scores for model in models):
+                yield ("operating_points", index), "choosing a threshold needs a score column."
+        if config.task == "retrieval" and not config.thresholds:
+            yield ("operating_points", index), "set thresholds to choose among."
+    used = {column for slicing in config.slices for column in slicing}
+    used |= {column for gate in config.gates for column in gate.slicing}
+    used |= {c for d in config.datasets.values() for slicing in d.slices or () for c in slicing}
+    for name in set(config.bins) - used:
+        yield ("bins", name), f"no slice uses these bins. Add {name!r} to slices."

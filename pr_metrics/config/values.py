@@ -1,0 +1,82 @@
+"""The types of single values in a config, each with the short spellings that it allows."""
+
+from datetime import date
+from os import PathLike, fspath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pr_metrics.catalog import CATALOG, find_metric
+from pr_metrics.errors import did_you_mean
+from pr_metrics.text import as_text, canonical
+
+
+class Unquoted(str):
+    """A YAML scalar as it was written. Its field decides whether it is a number."""
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, Unquoted):
+        return canonical(value)
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    return as_text(value) if isinstance(value, bool | int | float | date) else value
+
+
+def _metric_name(name: str) -> str:
+    name = name.strip().lower()
+    if not find_metric(name):
+        raise ValueError(f"{name!r} is not a metric. {did_you_mean(name, CATALOG, most=20)}")
+    return name
+
+
+def _location(value: Any) -> Any:
+    text = fspath(value) if isinstance(value, PathLike) else value
+    if isinstance(text, str) and "://" in text:
+        scheme, rest = text.split("://", 1)
+        if scheme != "s3":
+            raise ValueError(f"{scheme}:// is not supported. Give a local path or s3://.")
+        if "@" in rest.split("/")[0] or ":" in rest.split("/")[0]:
+            raise ValueError("an address must not hold credentials. Set the AWS variables.")
+    if isinstance(text, str) and "\0" in text:
+        raise ValueError("a path cannot hold a NUL character.")
+    return text
+
+
+def _ascending(edges: tuple[float, ...]) -> tuple[float, ...]:
+    if not edges or sorted(set(edges)) != list(edges):
+        raise ValueError("give one or more numbers in rising order, each once.")
+    return edges
+
+
+def _once_each(values: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(values)) < len(values):
+        repeated = next(value for value in values if values.count(value) > 1)
+        raise ValueError(f"{repeated!r} is listed twice. Remove one.")
+    return values
+
+
+def as_list(value: Any) -> Any:
+    """One value where a list may stand."""
+    return value if isinstance(value, list | tuple | set | range) else [value]
+
+
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
+"""A class or slice value."""
+Texts = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(as_list, json_schema_input_type=list[Text] | Text),
+    AfterValidator(_once_each),
+]
+Column = Annotated[str, Field(min_length=1)]
+ColumnCross = Annotated[
+    tuple[Column, ...],
+    Field(min_length=1),
+    BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+    AfterValidator(_once_each),
+]
+MetricName = Annotated[str, AfterValidator(_metric_name)]
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_location)]
+Edges = Annotated[tuple[float, ...], AfterValidator(_ascending)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]

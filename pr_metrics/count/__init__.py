@@ -1,0 +1,1 @@
+"""Turns valid rows into a tally. Only this side of the pipeline sees rows."""

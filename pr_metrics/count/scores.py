@@ -1,0 +1,34 @@
+"""The scores table: rows by class, truth and the strictest threshold reached."""
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.count.decide import POSITIVE, as_sets, is_positive
+from pr_metrics.count.tabulate import Groups, flags, texts
+from pr_metrics.plan import Plan
+from pr_metrics.read.coded import Coded, constant
+from pr_metrics.read.forms import Rows
+
+UNKNOWN = 2
+
+
+def truth_of(rows: Rows, plan: Plan) -> Array:
+    """1 or 0 for each score, or UNKNOWN where its null label is skipped."""
+    if plan.task == "binary" and isinstance(rows.label, Coded):
+        return is_positive(rows.label, plan).view(np.uint8)
+    classes = plan.classes or ()
+    truth = as_sets(rows.label).to_matrix(rows.height, classes).view(np.uint8)
+    if rows.unknown:
+        truth[rows.unknown.to_matrix(rows.height, classes)] = UNKNOWN
+    return truth
+
+
+def count_scores(groups: Groups, truth: Array, reached: Coded, plan: Plan) -> pl.DataFrame:
+    if plan.task == "binary":
+        return groups.tabulate(texts("class", constant(POSITIVE)), flags("truth", truth), reached)
+    classes = plan.classes or ()
+    each_class = texts("class", Coded.of(np.arange(len(classes)), classes))
+    known = Coded(truth, pl.Series("truth", [False, True, None]))
+    table = groups.tabulate(each_class, known, reached, width=len(classes))
+    return table.drop_nulls("truth")

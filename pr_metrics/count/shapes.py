@@ -1,0 +1,71 @@
+"""The shapes table, for the samples average: rows by how many classes are true, predicted, right.
+
+At thresholds it holds changes, not states. As the threshold falls past one of a row's scores,
+the row leaves one shape (a negative count) and enters the next, so a running sum gives the state.
+"""
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.count.marks import Marks
+from pr_metrics.count.scores import UNKNOWN
+from pr_metrics.count.tabulate import Groups, counts
+from pr_metrics.plan import Plan, class_key
+from pr_metrics.read.coded import Coded, constant
+from pr_metrics.tally import SUMS
+
+
+def decision_shapes(groups: Groups, marks: Marks, plan: Plan) -> pl.DataFrame:
+    ignored = set(map(class_key, plan.ignore_classes))
+    kept = marks.classes.look_up(lambda name: class_key(name) not in ignored, bool)
+    true, predicted = (member & kept & ~marks.unknown for member in marks.members)
+    cells = {
+        "true": true,
+        "predicted": predicted,
+        "right": true & predicted,
+        "unknown": marks.unknown & kept,
+    }
+    per_row = (
+        counts(name, np.bincount(marks.rows[chosen], minlength=groups.height))
+        for name, chosen in cells.items()
+    )
+    return groups.tabulate(constant(None, pl.Float64).named("reached"), *per_row)
+
+
+def threshold_shapes(groups: Groups, truth: Array, reached: Coded, plan: Plan) -> pl.DataFrame:
+    ignored = set(map(class_key, plan.ignore_classes))
+    kept = [class_key(name) not in ignored for name in plan.classes or ()]
+    truth = truth[:, kept]
+    level = np.where(truth == UNKNOWN, -1, reached.codes[:, kept].astype(np.int32))
+    true = counts("true", (truth == 1).sum(axis=1))
+    unknown = counts("unknown", (truth == UNKNOWN).sum(axis=1))
+    none = np.zeros(groups.height, np.uint8)
+    start = groups.tabulate(
+        constant(np.inf, pl.Float64).named("reached"),
+        true,
+        counts("predicted", none),
+        counts("right", none),
+        unknown,
+    )
+    order = np.argsort(-level, axis=1, kind="stable")
+    level = np.take_along_axis(level, order, axis=1)
+    right = np.cumsum(np.take_along_axis(truth == 1, order, axis=1), axis=1)
+    # Tied scores are passed together, so only the last of each run is a step.
+    is_step = (level >= 0) & (np.diff(level, axis=1, append=-1) != 0)
+    rows, places = np.nonzero(is_step)
+    after = {"predicted": places + 1, "right": right[rows, places]}
+    is_first = np.diff(rows, prepend=-1) != 0
+    before = {name: np.where(is_first, 0, np.roll(count, 1)) for name, count in after.items()}
+    stepping, at = groups.take(rows), Coded(level[rows, places], reached.values)
+    entered, left = (
+        stepping.tabulate(
+            at,
+            true.take(rows),
+            *(counts(name, count) for name, count in shape.items()),
+            unknown.take(rows),
+        )
+        for shape in (after, before)
+    )
+    negated = (-pl.col(name) for name in SUMS if name in left.columns)
+    return pl.concat([start, entered, left.with_columns(negated)])

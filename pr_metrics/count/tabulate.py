@@ -1,0 +1,141 @@
+"""The one counting kernel: sums per combination of coded keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import polars as pl
+
+from pr_metrics import slices
+from pr_metrics.catalog import Array
+from pr_metrics.read.coded import Coded, without_unused
+
+_CHUNK = 2**17
+"""Rows at a time, so that the intermediate arrays stay in the processor's cache."""
+
+
+def flags(name: str, values: Array) -> Coded:
+    return Coded(values.view(np.uint8), pl.Series(name, [False, True]))
+
+
+def texts(name: str, coded: Coded) -> Coded:
+    return Coded(coded.codes, coded.values.cast(pl.Categorical).alias(name))
+
+
+def counts(name: str, values: Array) -> Coded:
+    return Coded(values, pl.Series(name, range(int(values.max(initial=0)) + 1), pl.Int32))
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The keys that every table of a batch starts with, and the rows' weights."""
+
+    height: int
+    keys: tuple[Coded, ...]
+    weight: Array | None
+
+    def take(self, rows: Array) -> "Groups":
+        keys = tuple(key if len(key.values) == 1 else key.take(rows) for key in self.keys)
+        return Groups(len(rows), keys, None if self.weight is None else self.weight[rows])
+
+    def weighed(self, factor: Array) -> "Groups":
+        return Groups(self.height, self.keys, factor if self.weight is None else factor * self.weight)
+
+    def tabulate(self, *keys: Coded, width: int | None = None) -> pl.DataFrame:
+        """With `width`, the codes of `keys` are matrices of rows by classes."""
+        if width is None:
+            return _tabulate([*self.keys, *keys], self.weight, (self.height,))
+        own = [Coded(key.codes[:, None], key.values) for key in self.keys]
+        weight = None if self.weight is None else self.weight[:, None]
+        return _tabulate([*own, *keys], weight, (self.height, width))
+
+
+def slice_key(slicing: Sequence[str], columns: Sequence[Coded], height: int) -> Coded:
+    """The crossed columns as one key, whose values are the tally's slice keys."""
+    codes: Array = np.zeros(1, np.uint8)
+    places: list[Array] = []
+    size = 1
+    for column in columns:
+        width = len(column.values)
+        if size * width > max(4 * height, 2**16):
+            wide = codes.astype(np.int64) * width + column.codes
+            used, codes = np.unique(wide, return_inverse=True)
+        else:
+            codes = _pack([codes, column.codes], [size, width], (height,))
+            used = np.arange(size * width)
+            if size > 1 and size * width > 2**10:
+                kept = without_unused(Coded(codes, pl.Series(used)))
+                codes, used = kept.codes, kept.values.to_numpy()
+        places = [*(place[used // width] for place in places), used % width]
+        size = len(used)
+    values = [column.values.gather(at) for column, at in zip(columns, places, strict=True)]
+    return Coded(codes, slices.encode(tuple(slicing), values))
+
+
+def _pack(codes: Sequence[Array], sizes: Sequence[int], shape: tuple[int, ...]) -> Array:
+    """One integer for each combination, in the narrowest type that holds it."""
+    total = prod(sizes)
+    dtype = np.uint16 if total < 2**16 else np.int32 if total < 2**31 else np.int64
+    packed = None
+    for code, size in zip(codes, sizes, strict=True):
+        if size == 1:
+            continue
+        if packed is None:
+            packed = np.broadcast_to(code, shape).astype(dtype, order="C")
+        else:
+            packed *= size
+            packed += code.astype(dtype, copy=False)
+    return np.zeros(shape, dtype) if packed is None else packed
+
+
+def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -> pl.DataFrame:
+    sizes = [max(len(key.values), 1) for key in keys]
+    weights = {}
+    if weight is not None:
+        flat = np.broadcast_to(weight, shape).ravel()
+        weights = {"weight": flat, "weight_squared": flat * flat}
+    if prod(sizes) <= max(4 * prod(shape), 2**16):
+        packed = _pack([key.codes for key in keys], sizes, shape).ravel()
+        rows = _bincount(packed, prod(sizes))
+        cells = np.flatnonzero(rows)
+        sums = {name: np.bincount(packed, w, len(rows))[cells] for name, w in weights.items()}
+        table = pl.DataFrame({"rows": rows[cells], **sums})
+        places = _unpack(cells.astype(np.uint32), sizes)
+    else:
+        varying = {
+            str(index): np.broadcast_to(key.codes, shape).astype(np.uint32).ravel()
+            for index, key in enumerate(keys)
+            if sizes[index] > 1
+        }
+        grouped = pl.DataFrame(varying | weights).group_by(list(varying))
+        table = grouped.agg(pl.len().cast(pl.Int64).alias("rows"), *map(pl.sum, weights))
+        places = [table.get_column(str(index), default=None) for index in range(len(keys))]
+        table = table.drop(list(varying))
+    columns = [
+        key.values.new_from_index(0, table.height) if at is None else key.values.gather(at)
+        for key, at in zip(keys, places, strict=True)
+    ]
+    return pl.DataFrame([*columns, *table])
+
+
+def _bincount(packed: Array, size: int) -> Array:
+    if size <= 4:
+        return np.array([np.count_nonzero(packed == cell) for cell in range(size)], np.int64)
+    step = max(_CHUNK, 4 * size)
+    rows = np.bincount(packed[:step], minlength=size)
+    for start in range(step, len(packed), step):
+        rows += np.bincount(packed[start : start + step], minlength=size)
+    return rows
+
+
+def _unpack(cells: Array, sizes: Sequence[int]) -> list[pl.Series | None]:
+    places: list[pl.Series | None] = []
+    for size in reversed(sizes):
+        if size == 1:
+            places.append(None)
+        else:
+            rest = cells // size
+            places.append(pl.Series(cells - rest * size))
+            cells = rest
+    return places[::-1]

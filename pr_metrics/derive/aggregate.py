@@ -1,0 +1,170 @@
+"""Several datasets as one: pooled from their counts, or a mean or the worst of their values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from pr_metrics import slices
+from pr_metrics.catalog import Metric, find_metric
+from pr_metrics.config.gates import Method
+from pr_metrics.derive.comparison import Estimator
+from pr_metrics.derive.measures import ROW_KEYS, Cut, Measures
+from pr_metrics.derive.tasks import measure_sliced
+from pr_metrics.derive.thresholds import chosen_among
+from pr_metrics.derive.uncertainty import EVIDENCE
+from pr_metrics.errors import ConfigError
+from pr_metrics.plan import Plan
+from pr_metrics.slices import SLICE_KEYS
+from pr_metrics.tally import is_counted, stack, with_weights
+
+_REPORTS = {"metrics": "aggregate", "relevance": "aggregate_relevance"}
+_KEYS = ("model", *SLICE_KEYS, "class", "average", "threshold", "k", "tolerance")
+
+
+class Aggregates:
+    def __init__(
+        self, datasets: Mapping[str, Measures], weights: Mapping[str, float] | None = None
+    ) -> None:
+        self._given = datasets
+        self._weights = weights
+
+    def estimator(self, method: Method) -> Estimator:
+        if method == "pooled":
+            return self.pooled
+        return _Combined(self._alike, method, self._weights, self.pooled.models)
+
+    def tables(self, methods: Sequence[Method]) -> dict[str, pl.DataFrame]:
+        found = {}
+        for name, report in _REPORTS.items():
+            pieces = []
+            for method in methods if name in next(iter(self._given.values())).tables() else ():
+                if method == "pooled":
+                    table = self.pooled.tables()[name]
+                else:
+                    tables = {key: one.tables()[name] for key, one in self._alike.items()}
+                    columns = next(iter(tables.values())).columns
+                    metrics = {column: find_metric(column) for column in columns}
+                    values = {column: entry for column, entry in metrics.items() if entry}
+                    keys = [key for key in _KEYS if key in columns]
+                    table = _combine(tables, keys, values, method, self._weights)
+                pieces.append(table.with_columns(method=pl.lit(method)))
+            if pieces:
+                found[report] = pl.concat(pieces, how="diagonal_relaxed")
+        return found
+
+    @cached_property
+    def pooled(self) -> Measures:
+        return measure_sliced(self._plan, self._tally)
+
+    @cached_property
+    def _tally(self) -> dict[str, pl.DataFrame]:
+        tallies = [
+            {name: table for name, table in one.tally.items() if is_counted(name, table)}
+            for one in self._given.values()
+        ]
+        if any("weight" in table.columns for tally in tallies for table in tally.values()):
+            tallies = [{name: with_weights(table) for name, table in t.items()} for t in tallies]
+        if len({("marks" in tally, "decisions" in tally) for tally in tallies}) > 1:
+            raise ConfigError(
+                "These datasets cannot be aggregated, since their decisions are of different "
+                "kinds. Give them the same kinds of columns, or set aggregate: {methods: []}."
+            )
+        if not all("pairs" in tally for tally in tallies):
+            tallies = [{name: t[name] for name in t if name != "pairs"} for t in tallies]
+        return stack(tallies)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        plans = [one.plan for one in self._given.values()]
+        first = plans[0]
+        classes = first.classes
+        if first.task != "binary" and any(plan.classes != classes for plan in plans):
+            classes = tuple(slices.in_natural_order({c for p in plans for c in p.classes or ()}))
+        # Thresholds are pooled only where every dataset has scores.
+        models = {
+            name: min(
+                (one.plan.model(name) for one in self._given.values() if name in one.models),
+                key=lambda form: bool(form.score or form.scores),
+            )
+            for name in dict.fromkeys(name for one in self._given.values() for name in one.models)
+        }
+        shared = {
+            "slicings": slices.distinct(one for plan in plans for one in plan.report.slicings),
+            "metrics": tuple(dict.fromkeys(name for plan in plans for name in plan.report.metrics)),
+            "gate_thresholds": tuple(
+                cut
+                for cut in first.report.gate_thresholds
+                if all(cut in plan.report.gate_thresholds for plan in plans)
+            ),
+        }
+        if first.needs.every_score and first.task != "retrieval":
+            shared["thresholds"] = tuple(chosen_among(first, self._tally).tolist())
+        report = first.report.model_copy(update=shared)
+        return first.replace(dataset="aggregate", classes=classes, models=models, report=report)
+
+    @cached_property
+    def _alike(self) -> dict[str, Measures]:
+        """Each dataset with the same thresholds and metrics, and the same names for its roles."""
+        alike = {}
+        for name, one in self._given.items():
+            report = self._plan.report.model_copy(update={"slicings": one.plan.report.slicings})
+            plan = one.plan.replace(report=report)
+            if plan.task == "binary":
+                plan = plan.replace(classes=self._plan.classes)
+            unchanged = (plan.report, plan.classes) == (one.plan.report, one.plan.classes)
+            alike[name] = one if unchanged else measure_sliced(plan, one.tally)
+        return alike
+
+
+@dataclass
+class _Combined:
+    datasets: Mapping[str, Measures]
+    method: Method
+    weights: Mapping[str, float] | None
+    models: list[str]
+
+    def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame:
+        tables = {
+            name: one.estimates(model, metric, cut)
+            for name, one in self.datasets.items()
+            if model in one.models
+        }
+        keys = [*ROW_KEYS, *SLICE_KEYS]
+        table = _combine(tables, keys, {"value": metric}, self.method, self.weights)
+        return table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in EVIDENCE)
+
+    def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> None:
+        return None
+
+
+def _combine(
+    tables: Mapping[str, pl.DataFrame],
+    keys: Sequence[str],
+    values: Mapping[str, Metric],
+    method: Method,
+    weights: Mapping[str, float] | None,
+) -> pl.DataFrame:
+    """A dataset without the class is passed over. One that has it, but no value, leaves none."""
+    stacked = pl.concat(
+        table.with_columns(
+            share=pl.lit(1.0)
+            if method != "weighted"
+            else pl.col("rows").cast(pl.Float64)
+            if weights is None
+            else pl.lit(weights[name], pl.Float64)
+        )
+        for name, table in tables.items()
+    )
+    combined = []
+    for name, entry in values.items():
+        value, share = pl.col(name), pl.col("share")
+        if method == "worst":
+            result = value.min() if entry.higher_is_better else value.max()
+        else:
+            result = (value * share).sum() / (share * value.is_not_null()).sum()
+        is_lacking = (value.is_null() & (pl.col("support") > 0)).any()
+        combined.append(pl.when(~is_lacking).then(result).fill_nan(None).alias(name))
+    sums = [pl.sum(name) for name in ("support", "rows", "measured_on") if name in stacked.columns]
+    return stacked.group_by(keys, maintain_order=True).agg(*sums, *combined)

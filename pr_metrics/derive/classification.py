@@ -1,0 +1,213 @@
+"""The measures of binary, multiclass, multilabel and regression tasks."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pr_metrics import slices
+from pr_metrics.catalog import ALWAYS, CELLS, Array, Metric, combine, metric
+from pr_metrics.count.decide import NEGATIVE, POSITIVE
+from pr_metrics.derive import relevance
+from pr_metrics.derive.averages import Averaging
+from pr_metrics.derive.confusion import binary_decisions, confusion, decided_at
+from pr_metrics.derive.counts import Axes, Counts, dense, from_decisions, from_marks, from_scores
+from pr_metrics.derive.curves import curve_values
+from pr_metrics.derive.measures import Cut
+from pr_metrics.derive.paired import paired_columns
+from pr_metrics.derive.sheet import Sheet, averages_of
+from pr_metrics.derive.thresholds import chosen_among
+from pr_metrics.derive.uncertainty import EVIDENCE
+from pr_metrics.limits import enforce_report_size
+from pr_metrics.plan import Plan, class_key
+from pr_metrics.tally import Tally, is_counted, models_in, of_model
+
+
+class Classification:
+    """See `Measures`. The plan's classes are settled; a binary task's are negative, positive."""
+
+    def __init__(self, plan: Plan, tally: Tally) -> None:
+        self.plan = plan
+        self.tally = tally
+        self.models = models_in(tally, plan.models)
+        self._of = {model: of_model(tally, model) for model in self.models}
+        keys = (table["slice"].unique() for name, table in tally.items() if is_counted(name, table))
+        self._slices = slices.describe(pl.concat(keys), plan.report.slicings)
+        self._classes = list(plan.classes or ())
+        counted_as = [NEGATIVE, POSITIVE] if plan.task == "binary" else self._classes
+        self._axes = Axes(self._slices["key"], counted_as)
+        self._averages = averages_of(plan.task)
+        self._sheets: dict[tuple[str, float | None], Sheet | None] = {}
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return self._tables
+
+    @cached_property
+    def _tables(self) -> dict[str, pl.DataFrame]:
+        found: dict[str, list[pl.DataFrame]] = {}
+        for model in self.models:
+            for name, table in self._tables_of(model).items():
+                found.setdefault(name, []).append(table.with_columns(model=pl.lit(model)))
+        return {name: pl.concat(tables) for name, tables in found.items()}
+
+    def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame:
+        if cut.tolerance is not None:
+            return relevance.estimates(self._of[model], self._slices, metric, cut.tolerance)
+        sheet = self._any_sheet(model) if metric.needs == "scores" else self._at(model, cut.threshold)
+        basis = sheet or self._any_sheet(model)
+        nothing = basis.joined(np.array(np.nan))
+        columns = dict.fromkeys(("value", *EVIDENCE), nothing)
+        if metric.needs == "scores":
+            columns["value"] = curve_values(self._of[model].get("curves"), basis, metric)
+        elif sheet:
+            columns["value"] = sheet.values(metric)
+            columns |= sheet.evidence(metric, columns["value"])
+        columns["measured_on"] = basis.measured_on(metric, self._slice_rows(model))
+        table = self._frame(model, columns | {"support": basis.support()})
+        return table.with_columns(pl.col("measured_on").cast(pl.Int64))
+
+    def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None:
+        pairs = self._of[model].get("pairs")
+        if pairs is None or self.plan.baseline not in self._of or cut.tolerance is not None:
+            return None
+        pairs = pairs.filter(pl.col("threshold").eq_missing(cut.threshold))
+        before, after = (self._at(name, cut.threshold) for name in (self.plan.baseline, model))
+        if metric.needs != "counts" or metric.name == "abstain_rate":
+            return None
+        if not (pairs.height and before and after):
+            return None
+        found = paired_columns(pairs, self._axes, metric, (before.averaging, after.averaging), scale)
+        classes = len(self._classes)
+        columns = {
+            name: after.joined(array[:, :classes, None], list(array[:, classes:].T[..., None]))
+            for name, array in found.items()
+        }
+        table = self._frame(model, columns).drop(*slices.SLICE_KEYS, "rows")
+        return table.with_columns(pl.col("^only_.*$").cast(pl.Int64), freedom=pl.lit(np.inf))
+
+    def _tables_of(self, model: str) -> dict[str, pl.DataFrame]:
+        found = {}
+        if self.plan.relevance:
+            tolerances = self.plan.needs.tolerances
+            found["relevance"] = relevance.report(self._of[model], self._slices, tolerances)
+            if not self.plan.intervals:
+                return found
+        among = self._chosen_among(model)
+        thresholds = np.union1d(among, self.plan.report.gate_thresholds)
+        size = *self._axes.shape, len(thresholds)
+        enforce_report_size(self.plan, *size)
+        decision = self._at(model, None)
+        curve = self._sheet(model, thresholds) if len(thresholds) else None
+        sheets = [sheet for sheet in (decision, curve) if sheet]
+        blocks = [self._metric_columns(sheet) for sheet in sheets]
+        cuts = [[np.nan] if sheet.thresholds is None else sheet.thresholds for sheet in sheets]
+        f1 = blocks[-1]["f1"][..., np.isin(thresholds, among)] if curve else None
+        found["summary"] = self._frame(model, self._summary_columns(model, f1, among)).drop("key")
+        columns = {
+            name: np.concatenate([block.pop(name) for block in blocks], axis=-1)
+            for name in list(blocks[0])
+        }
+        columns["threshold"] = np.broadcast_to(np.concatenate(cuts), columns["f1"].shape)
+        found["metrics"] = self._frame(model, columns).drop("key")
+        if decision:
+            found["confusion"] = confusion(decision, self._slices, self._classes)
+        return found
+
+    def _metric_columns(self, sheet: Sheet) -> dict[str, Array]:
+        columns = sheet.cells() | {"support": sheet.support()}
+        for entry in map(metric, self.plan.report.metrics):
+            if entry.needs == "counts":
+                columns[entry.name] = sheet.values(entry)
+        for name in ALWAYS:
+            bounds = sheet.interval(metric(name), columns[name])
+            columns[f"{name}_low"], columns[f"{name}_high"] = bounds
+        return columns
+
+    def _summary_columns(self, model: str, f1: Array | None, among: Array) -> dict[str, Array]:
+        sheet = self._any_sheet(model)
+        best = threshold = sheet.joined(np.array(np.nan))
+        if f1 is not None and len(among):
+            place = np.nan_to_num(f1, nan=-1).argmax(axis=-1, keepdims=True)
+            best = np.take_along_axis(f1, place, axis=-1)
+            threshold = np.where(np.isnan(best), np.nan, among[place])
+        columns = {"support": sheet.support(), "best_f1": best, "best_f1_threshold": threshold}
+        for entry in map(metric, self.plan.report.metrics):
+            if entry.needs == "scores":
+                columns[entry.name] = curve_values(self._of[model].get("curves"), sheet, entry)
+        return columns
+
+    def _chosen_among(self, model: str) -> Array:
+        return chosen_among(self.plan, self._of[model]) if self._is_scored(model) else np.array([])
+
+    def _is_scored(self, model: str) -> bool:
+        form = self.plan.model(model)
+        return bool(form.score or form.scores)
+
+    def _at(self, model: str, threshold: float | None) -> Sheet | None:
+        if (model, threshold) not in self._sheets:
+            thresholds = None if threshold is None else np.array([threshold])
+            self._sheets[model, threshold] = self._sheet(model, thresholds)
+        return self._sheets[model, threshold]
+
+    def _any_sheet(self, model: str) -> Sheet:
+        """For what does not depend on the cut."""
+        if sheet := self._at(model, None) or self._at(model, 0.0):
+            return sheet
+        raise LookupError(f"the tally has no counts of the model {model!r}")
+
+    def _sheet(self, model: str, thresholds: Array | None) -> Sheet | None:
+        """None where the model has no decision, or no scores to cut."""
+        plan, tables, binary = self.plan, self._of[model], self.plan.task == "binary"
+        decisions, exclusive = tables.get("decisions"), True
+        counts: Counts
+        if thresholds is None and decisions is not None:
+            counts = from_decisions(decisions, self._axes)
+        elif thresholds is None and "totals" in tables and self._has_marks(model):
+            marks = tables.get("marks", self.tally["marks"].clear())
+            counts, exclusive = from_marks(marks, tables["totals"], self._axes), False
+        elif thresholds is None or not self._is_scored(model):
+            return None
+        elif "scores" in tables:
+            counts = from_scores(tables["scores"], self._axes, thresholds, plan.rule, binary)
+            exclusive, decisions = binary, None
+            if binary and len(thresholds) == 1:
+                decisions = binary_decisions(tables["scores"], thresholds[0], plan.rule)
+        else:
+            confident = tables["decisions"]
+            counts = from_decisions(confident, self._axes, thresholds, plan.rule)
+            decisions = None
+            if len(thresholds) == 1:
+                decisions = decided_at(confident, thresholds[0], plan.rule)
+        ignored = set(map(class_key, plan.ignore_classes))
+        kept = np.array([class_key(name) not in ignored for name in self._classes], bool)
+        multilabel = plan.task == "multilabel"
+        averaging = Averaging(counts, kept, exclusive, multilabel, plan.report.zero_division)
+        return Sheet(averaging, self._axes, thresholds, plan.rule, tables.get("shapes"), decisions)
+
+    def _has_marks(self, model: str) -> bool:
+        form = self.plan.model(model)
+        return bool(form.prediction) or form.decide_at is not None
+
+    def _slice_rows(self, model: str) -> Array:
+        if (totals := self._of[model].get("totals")) is not None:
+            return dense([self._axes.slice_of(totals)], self._axes.shape[:1], totals["rows"].to_numpy())
+        return combine(self._any_sheet(model).averaging.counts.rows, dict.fromkeys(CELLS, 1))[:, 0, 0]
+
+    def _frame(self, model: str, columns: Mapping[str, Array]) -> pl.DataFrame:
+        """The arrays as a table, less the slices that the model has no row in."""
+        count, width, cuts = next(iter(columns.values())).shape
+        rows = self._slice_rows(model).astype(np.int64)
+        owners = pl.DataFrame(
+            {
+                "class": [*self._classes, *[None] * len(self._averages)],
+                "average": [*[None] * len(self._classes), *self._averages],
+            },
+            {"class": pl.String, "average": pl.String},
+        )
+        of_slice = np.repeat(np.arange(count, dtype=np.uint32), width * cuts)
+        of_owner = np.tile(np.repeat(np.arange(width, dtype=np.uint32), cuts), count)
+        numbers = [pl.Series(name, array.ravel(), nan_to_null=True) for name, array in columns.items()]
+        keys = self._slices.with_columns(rows=rows)[of_slice]
+        table = pl.DataFrame([*keys, *owners[of_owner], *numbers])
+        return table if rows.all() else table.filter(pl.col("rows") > 0)

@@ -1,0 +1,105 @@
+"""A model against its baseline: differences, with their intervals and p-values."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array, Metric, metric
+from pr_metrics.derive.measures import ROW_KEYS, Cut, Measures
+from pr_metrics.derive.uncertainty import EVIDENCE, SPREAD, margin, p_positive, span, unpaired
+from pr_metrics.slices import SLICE_KEYS
+
+OF_BASELINE = "baseline_"
+_ALONE = ("only_model_right", "only_baseline_right")
+
+
+class Estimator(Protocol):
+    """The part of `Measures` that a mean or the worst of datasets has too."""
+
+    models: list[str]
+
+    def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame: ...
+
+    def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None: ...
+
+
+@dataclass(frozen=True)
+class Baseline:
+    source: Estimator
+    model: str
+    name: str
+    """For reading: the model, or the stored run."""
+    same_rows: bool
+
+
+def arrays(table: pl.DataFrame, names: tuple[str, ...], prefix: str = "") -> dict[str, Array]:
+    return {name: table[prefix + name].cast(pl.Float64).to_numpy() for name in names}
+
+
+def compare(
+    source: Estimator, model: str, baseline: Baseline, entry: Metric, cut: Cut, scale: float = 1
+) -> pl.DataFrame:
+    """The rows of either model: both estimates, and the `SPREAD` and `test` of their difference."""
+    own = source.estimates(model, entry, cut).with_columns(present=True)
+    other = baseline.source.estimates(baseline.model, entry, cut).with_columns(present=True)
+    other = other.rename(lambda name: name if name in ROW_KEYS else OF_BASELINE + name)
+    both = own.join(
+        other, on=ROW_KEYS, how="full", nulls_equal=True, coalesce=True, maintain_order="left_right"
+    ).with_columns(
+        *(pl.coalesce(name, OF_BASELINE + name) for name in SLICE_KEYS),
+        pl.col("present", OF_BASELINE + "present").fill_null(False),
+    )
+    pairs = source.paired(model, entry, cut, scale) if baseline.same_rows else None
+    if pairs is not None:
+        both = both.join(pairs, on=ROW_KEYS, how="left", nulls_equal=True, maintain_order="left")
+    else:
+        spread = unpaired(entry, arrays(both, EVIDENCE), arrays(both, EVIDENCE, OF_BASELINE), scale)
+        both = both.with_columns(
+            *(pl.Series(name, values, nan_to_null=True) for name, values in spread.items()),
+            *(pl.lit(None, pl.Int64).alias(name) for name in _ALONE),
+        )
+    test = pl.lit("unpaired" if pairs is None else "paired")
+    return both.with_columns(test=pl.when(pl.col("variance").is_not_null()).then(test))
+
+
+def comparison(measures: Measures, model: str, baseline: Baseline, cuts: list[Cut]) -> pl.DataFrame:
+    tables = []
+    for cut in cuts:
+        for entry in map(metric, measures.plan.report.metrics):
+            if cut.threshold is not None and entry.needs != "counts":
+                continue
+            if cut.k is not None and entry.name == "r_precision":
+                continue
+            both = compare(measures, model, baseline, entry, cut)
+            if both["value"].null_count() < both.height:
+                tables.append(_rows(both, entry, cut))
+    names = {"model": pl.lit(model), "baseline": pl.lit(baseline.name)}
+    return pl.concat(tables).with_columns(**names) if tables else pl.DataFrame()
+
+
+def _rows(both: pl.DataFrame, entry: Metric, cut: Cut) -> pl.DataFrame:
+    difference = (both["value"] - both["baseline_value"]).to_numpy()
+    spread = arrays(both, SPREAD)
+    reach = margin(spread, 0.975)
+    numbers = {
+        "difference": difference,
+        "difference_low": np.maximum(difference - reach, -span(entry)),
+        "difference_high": np.minimum(difference + reach, span(entry)),
+        "p_value": np.minimum(2 * p_positive(spread, np.abs(difference)), 1),
+    }
+    return both.select(
+        *SLICE_KEYS,
+        "class",
+        "average",
+        "value",
+        "baseline_value",
+        "support",
+        "test",
+        *_ALONE,
+        *(pl.Series(name, values, nan_to_null=True) for name, values in numbers.items()),
+        metric=pl.lit(entry.name),
+        threshold=pl.lit(cut.threshold, pl.Float64),
+        k=pl.lit(cut.k, pl.Int64),
+    )

@@ -1,0 +1,112 @@
+"""How much each row moves a value, from which its variance follows (the delta method)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pr_metrics.catalog import CELLS, Array, Cells, Metric, combine, divide
+from pr_metrics.derive.averages import Averaging, whole_table
+from pr_metrics.derive.counts import Counts
+from pr_metrics.derive.uncertainty import as_proportion
+
+_NUDGE = 1e-30
+
+
+def gradient(metric: Metric, cells: Cells) -> dict[str, Array]:
+    """The slope of the metric in each cell. An imaginary nudge gives it without rounding."""
+    nudged = {name: metric.of({**cells, name: cells[name] + _NUDGE * 1j}) for name in cells}
+    defined = ~np.isnan(metric.of(cells))
+    return {name: np.where(defined, value.imag / _NUDGE, 0) for name, value in nudged.items()}
+
+
+def class_evidence(metric: Metric, counts: Counts) -> dict[str, Array]:
+    true, other = counts.typical_weights()
+    typical = {"tp": true, "fn": true, "abstained": true, "fp": other, "tn": other}
+    if metric.formula:
+        slope = gradient(metric, counts.weight)
+        variance = sum(counts.squares[cell] * slope[cell] ** 2 for cell in CELLS)
+        flips = true * abs(slope["tp"] - slope["fn"]), other * abs(slope["tn"] - slope["fp"])
+        value = metric.of(counts.weight)
+        return as_proportion(metric, value, np.asarray(variance), np.maximum(*flips))
+    evidence = {}
+    sides = ("hits", "hit_step", metric.hits), ("misses", "miss_step", metric.misses)
+    for side, step, factors in sides:
+        evidence[side] = combine(counts.weight, factors)
+        squared = {cell: factor * abs(factor) for cell, factor in factors.items()}
+        evidence[f"{side}_squared"] = combine(counts.squares, squared)
+        evidence[step] = np.max([typical[cell] * factor for cell, factor in factors.items()], axis=0)
+    return evidence
+
+
+@dataclass(frozen=True)
+class Influence:
+    """On one average of exclusive classes. Arrays are slices by classes."""
+
+    right: Array
+    """Of a row of the class that is predicted rightly."""
+    missed: Array
+    """Of a row of the class that is not; its prediction adds `alarm` or `abstained`."""
+    alarm: Array
+    abstained: Array
+    step: Array
+    """For each slice: how far one changed prediction can move the average."""
+
+    def of(self, at: Array, label: Array, prediction: Array) -> Array:
+        classes = self.right.shape[1]
+        given = self.alarm[at, np.minimum(prediction, classes - 1)]
+        wrong = self.missed[at, label] + np.where(prediction < classes, given, self.abstained[at, label])
+        return np.where(label == prediction, self.right[at, label], wrong)
+
+
+def influences(metric: Metric, averaging: Averaging) -> list[Influence]:
+    """On micro, macro and weighted, for counts at one cut."""
+    cells, included = averaging.counts.weight, averaging.included
+    if metric.whole_table:
+        slopes = [_whole_table_slopes(metric, cells)] * 3
+    else:
+        micro = gradient(metric, averaging.micro_cells)
+        own = gradient(metric, cells)
+        values, macro, weighted = averaging.shares(metric.of(cells))
+        # A row of a class also shifts the weights of the weighted average.
+        mean = (values * weighted).sum(axis=1, keepdims=True)
+        total = (averaging.support * (macro > 0)).sum(axis=1, keepdims=True)
+        shift = divide((values - mean) * (macro > 0), total)
+        slopes = [
+            {name: slope[:, None] * included for name, slope in micro.items()},
+            {name: slope * macro for name, slope in own.items()},
+            {name: own[name] * weighted + (shift if name in ("tp", "fn") else 0) for name in own},
+        ]
+    typical = averaging.counts.typical_weights()[0][..., 0]
+    occurs = averaging.support[..., 0] > 0
+    return [_influence(slope, typical * occurs) for slope in slopes]
+
+
+def _influence(slopes: Cells, typical: Array) -> Influence:
+    slope = {name: np.where(np.isfinite(one), one, 0)[..., 0] for name, one in slopes.items()}
+    elsewhere = slope["tn"].sum(axis=1, keepdims=True) - slope["tn"]
+    right, missed = elsewhere + slope["tp"], elsewhere + slope["fn"]
+    alarm = slope["fp"] - slope["tn"]
+    worst = [alarm.min(axis=1, keepdims=True), alarm.max(axis=1, keepdims=True), slope["abstained"]]
+    flips = np.max([abs(right - missed - added) for added in worst], axis=0)
+    return Influence(right, missed, alarm, slope["abstained"], (flips * typical).max(axis=1))
+
+
+@np.errstate(invalid="ignore")
+def _whole_table_slopes(metric: Metric, cells: Cells) -> dict[str, Array]:
+    true, given = cells["tp"] + cells["fn"], cells["tp"] + cells["fp"]
+    total, right = true.sum(axis=1, keepdims=True), cells["tp"].sum(axis=1, keepdims=True)
+    value, zero = whole_table(metric, cells)[:, None], np.zeros(true.shape)
+    if metric.name == "accuracy":
+        by_true, by_given, by_right, by_nothing = divide(-value, total) + zero, zero, divide(1, total), zero
+    else:
+        nothing = cells["abstained"].sum(axis=1, keepdims=True)
+        true_spread = total**2 - (true**2).sum(axis=1, keepdims=True)
+        given_spread = total**2 - (given**2).sum(axis=1, keepdims=True) - nothing**2
+        spread = np.sqrt(np.maximum(true_spread * given_spread, 0))
+        by_true = divide(right - given, spread) - value * (
+            divide(total - true, true_spread) + divide(total, given_spread)
+        )
+        by_given = divide(-true, spread) + divide(value * given, given_spread)
+        by_right, by_nothing = divide(total, spread), divide(value * nothing, given_spread) + zero
+    tp = by_true + by_given + by_right
+    return {"tp": tp, "fn": by_true, "fp": by_given, "tn": zero, "abstained": by_nothing}

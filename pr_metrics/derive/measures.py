@@ -1,0 +1,47 @@
+"""What gates, comparisons and aggregates may ask of one dataset, whatever its task."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from pr_metrics.catalog import Metric
+from pr_metrics.plan import Plan
+from pr_metrics.tally import Tally
+
+ROW_KEYS = ("key", "class", "average")
+"""Identify a row of estimates. `key` is the slice's key in the tally."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a metric is taken. With nothing set, at the decision."""
+
+    threshold: float | None = None
+    k: int | None = None
+    tolerance: float | None = None
+
+
+class Measures(Protocol):
+    plan: Plan
+    tally: Tally
+    """Keyed by the reported slices, so that stacking the tallies of datasets pools them."""
+    models: list[str]
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The report tables, by name, with every key but `dataset`."""
+
+    def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame:
+        """One row for each class and average of each slice that the model has.
+
+        The columns are `ROW_KEYS`, the report's slice keys, `value` (null where undefined),
+        `measured_on` (unweighted rows in the metric's denominator), `support` and `rows` as in
+        the report, and `uncertainty.EVIDENCE`, which is null where there is no test.
+        """
+
+    def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None:
+        """About `value - scale * baseline's value`, on the rows that both models saw.
+
+        The columns are `ROW_KEYS`, `uncertainty.SPREAD` (null where there is no test),
+        `only_model_right` and `only_baseline_right`. None where the rows were not paired.
+        """

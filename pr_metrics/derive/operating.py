@@ -1,0 +1,44 @@
+"""Operating points: the best of the configured thresholds for an aim."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pr_metrics.catalog import metric
+from pr_metrics.config.gates import OperatingPoint
+from pr_metrics.derive.measures import Measures
+
+_KEYS = ("model", "slice_by", "slice_values", "class", "average")
+_ROUNDING = 1e-12
+
+
+def operating_points(measures: Measures, points: Sequence[OperatingPoint]) -> pl.DataFrame:
+    """One row per point and report row. Where no threshold keeps the floor, its values are null."""
+    plan = measures.plan
+    rows = measures.tables()["metrics"].filter(pl.col("threshold").is_not_null())
+    if plan.report.thresholds:
+        rows = rows.filter(pl.col("threshold").is_in(plan.report.thresholds))
+    rows = rows.with_columns(group=pl.struct(_KEYS).rle_id())
+    expected = rows.unique("group", maintain_order=True).select(*_KEYS, "slice", "group")
+    tables = []
+    for point in points:
+        floors = [pl.col(name) >= least - _ROUNDING for name, least in (point.at_least or {}).items()]
+        allowed = rows.with_columns(value=_aim(point)).filter(pl.col("value").is_not_null(), *floors)
+        # Of equally good thresholds, that with the best F1, then the lowest.
+        ranked = allowed.sort(
+            [pl.col("value").round(12), "f1", "threshold"],
+            descending=[point.costs is None, True, False],
+            nulls_last=True,
+        )
+        best = ranked.unique("group", keep="first").select(
+            "group", "threshold", "value", "precision", "recall", "f1"
+        )
+        table = expected.join(best, on="group", how="left", maintain_order="left")
+        tables.append(table.drop("group").with_columns(point=pl.lit(point.name)))
+    return pl.concat(tables)
+
+
+def _aim(point: OperatingPoint) -> pl.Expr:
+    if point.costs:
+        return pl.col("fp") * point.costs.false_alarm + pl.col("fn") * point.costs.miss
+    return pl.col(metric(point.best or "").name)

@@ -1,0 +1,113 @@
+"""One model's numbers at some cuts, as arrays of slices by report rows by cuts.
+
+The report rows of a slice are its classes, then its averages.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import CELLS, Array, Metric, combine
+from pr_metrics.derive.averages import Averaging, samples_average
+from pr_metrics.derive.counts import Axes, dense
+from pr_metrics.derive.influence import class_evidence, influences
+from pr_metrics.derive.uncertainty import EVIDENCE, as_proportion, rescaled, wilson, wilson_of_counts
+from pr_metrics.thresholds import Rule
+
+
+def averages_of(task: str) -> list[str]:
+    return ["micro", "macro", "weighted", *(["samples"] if task == "multilabel" else [])]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    averaging: Averaging
+    axes: Axes
+    thresholds: Array | None
+    """None at the decision."""
+    rule: Rule
+    shapes: pl.DataFrame | None
+    decisions: pl.DataFrame | None
+    """The label and prediction of each row, where there is one cut and it gives one class."""
+
+    def joined(self, per_class: Array, averages: Sequence[Array] = ()) -> Array:
+        """Averages that are not given are undefined."""
+        slices, classes, cuts = self.averaging.counts.rows["tp"].shape
+        block = np.empty((slices, classes + 3 + self.averaging.multilabel, cuts))
+        block[:, :classes] = per_class
+        for place in range(block.shape[1] - classes):
+            block[:, classes + place] = averages[place] if place < len(averages) else np.nan
+        return block
+
+    def on_every_average(self, per_class: Array, shared: Array) -> Array:
+        return self.joined(per_class, [shared] * (3 + self.averaging.multilabel))
+
+    def values(self, metric: Metric) -> Array:
+        per_class = metric.of(self.averaging.counts.weight)
+        averages = self.averaging.of(metric, per_class)
+        if self.shapes is not None:
+            averages.append(
+                samples_average(
+                    self.shapes, self.axes, metric, self.averaging, self.thresholds, self.rule
+                )
+            )
+        return self.joined(per_class, averages)
+
+    def cells(self) -> dict[str, Array]:
+        weight, micro = self.averaging.counts.weight, self.averaging.micro_cells
+        return {name: self.joined(weight[name], [micro[name]]) for name in CELLS}
+
+    def support(self) -> Array:
+        micro = self.averaging.micro_cells
+        return self.on_every_average(self.averaging.support, micro["tp"] + micro["fn"])
+
+    def measured_on(self, metric: Metric, slice_rows: Array) -> Array:
+        rows = metric.denominator(self.averaging.counts.rows)
+        total = slice_rows[:, None]
+        if metric.whole_table:
+            return self.on_every_average(rows, total)
+        # A row can stand in the denominators of several classes, and is still one row.
+        shared = np.minimum((rows * self.averaging.included).sum(axis=1), total)
+        return self.on_every_average(rows, shared)
+
+    @cached_property
+    def _decided(self) -> tuple[Array, ...] | None:
+        if (table := self.decisions) is None:
+            return None
+        squares = table["weight_squared" if "weight" in table.columns else "rows"].to_numpy()
+        label, prediction = (self.axes.class_of(table[name]) for name in ("label", "prediction"))
+        return self.axes.slice_of(table), label, prediction, squares
+
+    def _average_evidence(self, metric: Metric, values: Array) -> list[dict[str, Array]]:
+        if self._decided is None:
+            return []
+        at, label, prediction, squares = self._decided
+        found = []
+        for place, influence in enumerate(influences(metric, self.averaging), self.axes.shape[1]):
+            spread = squares * influence.of(at, label, prediction) ** 2
+            variance = dense([at], self.axes.shape[:1], spread)[:, None]
+            found.append(as_proportion(metric, values[:, place], variance, influence.step[:, None]))
+        return found
+
+    def evidence(self, metric: Metric, values: Array) -> dict[str, Array]:
+        per_class = class_evidence(metric, self.averaging.counts)
+        averages = self._average_evidence(metric, values)
+        return {n: self.joined(per_class[n], [one[n] for one in averages]) for n in EVIDENCE}
+
+    def interval(self, metric: Metric, values: Array) -> tuple[Array, Array]:
+        """For precision, recall or f1."""
+        counts = self.averaging.counts
+        if counts.is_weighted:
+            low, high = wilson(class_evidence(metric, counts))
+        else:
+            low, high = wilson_of_counts(counts.rows["tp"], combine(counts.rows, metric.misses))
+            if (odds := metric.hits["tp"]) != 1:
+                low, high = rescaled(low, odds), rescaled(high, odds)
+        averages = [wilson(one) for one in self._average_evidence(metric, values)]
+        low = self.joined(low, [pair[0] for pair in averages])
+        high = self.joined(high, [pair[1] for pair in averages])
+        # Rounding must not leave a value of 0 or 1 outside its own interval.
+        return np.minimum(low, values, out=low), np.maximum(high, values, out=high)

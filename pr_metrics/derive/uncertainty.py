@@ -1,0 +1,143 @@
+"""Intervals and tests. Each takes the rows as independent.
+
+A value is hits / (hits + misses), where both are sums of weights. With its sum of squared
+weights, and the weight that one more row would add, each sum is a scaled count. So the usual
+methods for a proportion apply to those counts, and their result is scaled back. That is exact
+for down-sampled classes, where one effective sample size for both sums is far too hopeful.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pr_metrics.catalog import Array, Metric, divide
+
+EVIDENCE = ("hits", "misses", "hits_squared", "misses_squared", "hit_step", "miss_step")
+SPREAD = ("variance", "step", "freedom")
+"""Of a difference: its variance, how far one row can move it, and the degrees of freedom."""
+
+Evidence = Mapping[str, Any]
+
+Z95 = 1.959963984540054
+
+
+def wilson(evidence: Evidence) -> tuple[Array, Array]:
+    """The 95% interval of the reports, which covers 95% on average."""
+    hit_scale, miss_scale = _scale(evidence, "hits"), _scale(evidence, "misses")
+    bounds = wilson_of_counts(evidence["hits"] / hit_scale, evidence["misses"] / miss_scale)
+    low, high = (rescaled(bound, hit_scale / miss_scale) for bound in bounds)
+    return low, high
+
+
+def wilson_of_counts(hits: Array, misses: Array) -> tuple[Array, Array]:
+    total = hits + misses
+    reach = np.sqrt(divide(hits * misses, total) * Z95**2 + Z95**4 / 4)
+    centre = hits + Z95**2 / 2
+    total += Z95**2
+    return np.maximum((centre - reach) / total, 0), np.minimum((centre + reach) / total, 1)
+
+
+def rescaled(share: Array, odds: Any) -> Array:
+    """The share once hits weigh `odds` times as much as misses."""
+    return divide(share * odds, share * odds + (1 - share))
+
+
+def bound(evidence: Evidence, confidence: float, upper: bool) -> Array:
+    """Clopper and Pearson's one-sided bound, which gates use since it is never too hopeful."""
+    from scipy.special import betaincinv
+
+    own, other, odds = _against_one_more(evidence, upper)
+    share = np.where(own == 0, 0, rescaled(betaincinv(own, other, 1 - confidence), odds))
+    return 1 - share if upper else share
+
+
+def p_beyond(evidence: Evidence, limit: Any, above: bool) -> Array:
+    """The p-value of the claim that the true value lies above (or below) `limit`."""
+    from scipy.special import betainc
+
+    own, other, odds = _against_one_more(evidence, upper=not above)
+    edge = np.clip(limit if above else 1 - limit, 0, 1)
+    return np.where(own == 0, 1, betainc(own, other, rescaled(edge, 1 / odds)))
+
+
+def _scale(evidence: Evidence, side: str) -> Array:
+    step = evidence["hit_step" if side == "hits" else "miss_step"]
+    return divide(evidence[f"{side}_squared"] + step**2, evidence[side] + step)
+
+
+def _against_one_more(evidence: Evidence, upper: bool) -> tuple[Array, Array, Array]:
+    """One side as a count, the other as a count with one more row, and their ratio of scales."""
+    own, other = ("misses", "hits") if upper else ("hits", "misses")
+    own_scale = np.where(evidence[own] > 0, divide(evidence[f"{own}_squared"], evidence[own]), 1)
+    other_scale = _scale(evidence, other)
+    step = evidence["hit_step" if other == "hits" else "miss_step"]
+    return evidence[own] / own_scale, (evidence[other] + step) / other_scale, own_scale / other_scale
+
+
+def to_share(metric: Metric, value: Any) -> Any:
+    """Evidence is about a share from 0 to 1; a correlation runs from -1."""
+    return (value + 1) / 2 if metric.name == "mcc" else value
+
+
+def from_share(metric: Metric, share: Any) -> Any:
+    return 2 * share - 1 if metric.name == "mcc" else share
+
+
+def span(metric: Metric) -> float:
+    return from_share(metric, 1) - from_share(metric, 0)
+
+
+def as_proportion(metric: Metric, value: Array, variance: Array, step: Array) -> dict[str, Array]:
+    """Any value as the proportion that is as uncertain. For a real proportion this is exact.
+
+    `step` is how far one more row could move the value. It keeps a perfect value on few rows
+    from looking certain.
+    """
+    share = np.clip(to_share(metric, value), 0, 1)
+    variance, step = variance / span(metric) ** 2, step / span(metric)
+    size = divide(share * (1 - share) + step, variance + step**2)
+    hits, misses, one = share * size, (1 - share) * size, np.ones_like(size)
+    return dict(zip(EVIDENCE, (hits, misses, hits, misses, one, one), strict=True))
+
+
+def unpaired(metric: Metric, own: Evidence, other: Evidence, scale: float) -> dict[str, Array]:
+    """The spread of a difference between separate samples, after Agresti and Caffo."""
+
+    def spread(evidence: Evidence) -> tuple[Array, Array]:
+        hit, miss = evidence["hit_step"], evidence["miss_step"]
+        total = evidence["hits"] + evidence["misses"] + hit + miss
+        share = (evidence["hits"] + hit) / total
+        of_hits = (1 - share) ** 2 * (evidence["hits_squared"] + hit**2)
+        of_misses = share**2 * (evidence["misses_squared"] + miss**2)
+        return (of_hits + of_misses) / total**2, np.maximum((1 - share) * hit, share * miss) / total
+
+    (variance, step), (other_variance, other_step) = spread(own), spread(other)
+    return {
+        "variance": (variance + scale**2 * other_variance) * span(metric) ** 2,
+        "step": np.maximum(step, other_step) * span(metric),
+        "freedom": np.full(len(variance), np.inf),
+    }
+
+
+def margin(spread: Evidence, confidence: float) -> Array:
+    """From a difference to its one-sided bound."""
+    from scipy.special import stdtrit
+
+    return stdtrit(spread["freedom"], confidence) * np.sqrt(spread["variance"])
+
+
+def p_positive(spread: Evidence, difference: Array) -> Array:
+    """The p-value of the claim that the true difference is above 0."""
+    from scipy.special import stdtr
+
+    statistic = np.where(difference == 0, 0, divide(difference, np.sqrt(spread["variance"])))
+    return np.where(np.isnan(spread["variance"]), np.nan, stdtr(spread["freedom"], -statistic))
+
+
+def holm(p_values: Array) -> Array:
+    """p-values that allow for how many claims are tested. NaN is not a claim."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)

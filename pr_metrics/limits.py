@@ -1,0 +1,30 @@
+"""Refuses what is too large to report, before it fills the memory."""
+
+from pr_metrics.errors import ConfigError
+from pr_metrics.plan import Plan
+
+_REMEDIES = {
+    "classes": "Check that label and prediction hold classes, not ids or scores",
+    "models": "Check that columns.model holds the names of models",
+    "slices": "Slice by a column with fewer values, or group them with bins",
+    "thresholds": "Give a grid or a list of thresholds",
+    "report_rows": "Take fewer thresholds or slices",
+}
+
+
+def enforce(plan: Plan, limit: str, found: int, what: str) -> None:
+    most = getattr(plan.limits, limit)
+    if found > most:
+        raise ConfigError(
+            f"dataset {plan.dataset}: {what}: at least {found:,}, and the limit is {most:,}. "
+            f"{_REMEDIES[limit]}, or raise limits.{limit}."
+        )
+
+
+def enforce_report_size(plan: Plan, slices: int, classes: int, thresholds: int) -> None:
+    """Each slice has a row per class and average, at each threshold and at the decision."""
+    models = [*plan.models.values(), plan.default_model]
+    thresholds = thresholds if any(model.score or model.scores for model in models) else 0
+    classes = max(classes, 2)
+    what = f"report rows ({slices:,} slices, {classes:,} classes, {thresholds:,} thresholds)"
+    enforce(plan, "report_rows", slices * (classes + 3) * (thresholds + 1), what)

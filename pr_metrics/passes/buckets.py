@@ -1,0 +1,93 @@
+"""Brings rows together by a numeric key: in memory where they fit, else through temporary files."""
+
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from tempfile import TemporaryDirectory
+from types import TracebackType
+
+import numpy as np
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.catalog import Array
+
+_INDEX_EVERY = 256
+
+
+class Buckets:
+    """Add frames; then iterate over frames in rising order of key, each key whole in one."""
+
+    def __init__(self, key: str, memory_mb: float) -> None:
+        self._key = key
+        self._memory = memory_mb * 2**20
+        self._held: list[pl.DataFrame] = []
+        self._bytes = 0.0
+        self._folder: TemporaryDirectory[str] | None = None
+        self._runs: list[tuple[str, Array]] = []
+
+    def __enter__(self) -> "Buckets":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+    @property
+    def spilled(self) -> bool:
+        return bool(self._runs)
+
+    def add(self, frame: pl.DataFrame) -> None:
+        if frame.height:
+            self._held.append(frame)
+            self._bytes += frame.estimated_size()
+        if self._bytes > self._memory:
+            self._spill()
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        if not self._runs:
+            if self._held:
+                yield _joined(self._held)
+            return
+        self._spill()
+        marks = np.sort(np.concatenate([index for _, index in self._runs]))
+        step = max(len(marks) // len(self._runs), 1)
+        for low, high in pairwise([None, *np.unique(marks[step::step]).tolist(), None]):
+            if (bucket := self._between(low, high)).height:
+                yield bucket
+
+    def _spill(self) -> None:
+        """Writes what is held as sorted runs, and keeps a sparse index of each."""
+        self._folder = self._folder or TemporaryDirectory(prefix="pr-metrics-")
+        while self._held:
+            # Half the memory at a time, since sorting copies.
+            taken: list[pl.DataFrame] = []
+            size = 0.0
+            while self._held and size < self._memory / 2:
+                taken.append(self._held.pop())
+                size += taken[-1].estimated_size()
+            run = _joined(taken).sort(self._key)
+            path = os.path.join(self._folder.name, f"{len(self._runs)}.parquet")
+            with storage.named_failures(path, may_be_absent=False), open(path, "wb") as file:
+                run.write_parquet(file, compression="lz4", row_group_size=2**16, statistics=False)
+            self._runs.append((path, run[self._key].gather_every(_INDEX_EVERY).to_numpy().copy()))
+        self._bytes = 0
+
+    def _between(self, low: float | None, high: float | None) -> pl.DataFrame:
+        pieces = []
+        for path, index in self._runs:
+            wide = index.astype(np.float64) if index.dtype.kind == "f" else index
+            first = 0 if low is None else max(int(np.searchsorted(wide, low)) - 1, 0)
+            last = len(index) if high is None else int(np.searchsorted(wide, high))
+            key = pl.col(self._key).cast(pl.Float64 if index.dtype.kind == "f" else pl.Int64)
+            bounds = [*([] if low is None else [key >= low]), *([] if high is None else [key < high])]
+            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            rows = scan.slice(first * _INDEX_EVERY, (last - first) * _INDEX_EVERY).collect()
+            pieces.append(rows.filter(bounds) if bounds else rows)
+        return _joined(pieces)
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(frames, how="diagonal_relaxed", rechunk=False)

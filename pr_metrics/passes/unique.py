@@ -1,0 +1,80 @@
+"""Checks that a key occurs once in a whole dataset, or once for each model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.passes.buckets import Buckets
+from pr_metrics.plan import Plan
+from pr_metrics.read.batches import FILE
+from pr_metrics.read.headers import ROW
+from pr_metrics.read.ids import as_ids, id_hash
+from pr_metrics.read.wanted import wanted_predictions
+from pr_metrics.tally import Tally
+from pr_metrics.validate.clean import Part, model_batches
+from pr_metrics.validate.log import Log
+from pr_metrics.validate.repeats import report_repeats
+
+_HASH, _MODEL = "__hash", "__model"
+
+
+def ids_are_known_unique(facts: pl.DataFrame) -> bool:
+    """Ids that rise within each file, over ranges that do not meet, need no second reading."""
+    if (facts["fact"] == "unordered_ids").any():
+        return False
+    ranges = facts.filter(pl.col("fact") == "rising_ids").sort("model", "low")
+    meets = pl.col("low") <= pl.col("high").cum_max().shift()
+    return not ranges.select(meets.over("model").any()).item()
+
+
+def check_unique(plan: Plan, parts: Sequence[Part], key: tuple[str, ...]) -> Tally:
+    """Hashes alone clear most datasets. Only a repeated hash has the keys read, to name it."""
+    with Buckets(_HASH, plan.limits.memory_mb) as hashes:
+        for frame in _keys(plan, parts, key):
+            hashes.add(frame.select(_HASH))
+        if not any(_has_repeat(bucket[_HASH]) for bucket in hashes):
+            return {}
+    del hashes
+    log = Log([source for part in parts for source in part.sources])
+    with Buckets(_HASH, plan.limits.memory_mb / 2) as keys:
+        for frame in _keys(plan, parts, key):
+            keys.add(frame)
+        for bucket in keys:
+            suspects = bucket.filter(pl.col(_HASH).is_duplicated()).sort(*key, _MODEL, FILE, ROW)
+            report_repeats(suspects, [*key, _MODEL], ", ".join(key), log)
+    return {"findings": log.findings.table()}
+
+
+def _keys(plan: Plan, parts: Sequence[Part], key: tuple[str, ...]) -> Iterator[pl.DataFrame]:
+    wanted = wanted_predictions(plan)
+    columns = tuple(dict.fromkeys(filter(None, (*key, plan.columns.model, wanted.time))))
+    wanted = replace(wanted, columns=columns, patterns={}, batch_rows=2**20)
+    first_file = 0
+    for part in parts:
+        # Counting has reported whatever else is wrong with these files.
+        for model, frame in model_batches(plan, part, wanted, Log(part.sources)):
+            if any(name not in frame.columns or frame[name].dtype.is_nested() for name in key):
+                continue
+            ids = frame.select(*(as_ids(frame[name]) for name in key), FILE, ROW).drop_nulls()
+            ids = ids.with_columns(pl.col(FILE) + first_file, pl.lit(model or "").alias(_MODEL))
+            hashes = [id_hash(ids[name]).alias(name) for name in key]
+            if len(hashes) > 1 or model:
+                mixed = pl.DataFrame([*hashes, ids[_MODEL]]).hash_rows()
+                hashes = [mixed.reinterpret(signed=True)]
+            yield ids.with_columns(hashes[0].alias(_HASH))
+        first_file += len(part.sources)
+
+
+def _has_repeat(hashes: pl.Series) -> bool:
+    low: Any = hashes.min()
+    high: Any = hashes.max()
+    if high - low < 8 * len(hashes):
+        seen = np.zeros(high - low + 1, bool)
+        for chunk in hashes.get_chunks():
+            seen[chunk.to_numpy() - low] = True
+        return np.count_nonzero(seen) < len(hashes)
+    ordered = hashes.sort()
+    return (ordered.head(-1) == ordered.tail(-1)).any()

@@ -1,0 +1,238 @@
+"""The plan: all that the config says about one dataset, frozen and picklable."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import Field
+
+from pr_metrics import slices
+from pr_metrics.catalog import ALWAYS
+from pr_metrics.config.data import Columns, Model
+from pr_metrics.config.model import Config, Limits, Period, Relevance, SetAside, Task, ZeroDivision
+from pr_metrics.config.reading import ReadOptions, Section
+from pr_metrics.config.resolve import (
+    columns_of,
+    cuts_at_half,
+    default_model,
+    has_model_rows,
+    listed_thresholds,
+    models_of,
+    setting,
+)
+from pr_metrics.errors import ConfigError, listed
+from pr_metrics.slices import Slicing
+from pr_metrics.text import canonical
+from pr_metrics.thresholds import Rule, interval_names
+
+
+class Needs(Section):
+    """The counts to make. A tally with more of them serves too."""
+
+    slicings: tuple[Slicing, ...] = ((),)
+    thresholds: tuple[float, ...] = ()
+    every_score: bool = False
+    pair_thresholds: tuple[float, ...] = ()
+    ranks: tuple[int, ...] = ()
+    tolerances: tuple[float, ...] = ()
+
+    def covers(self, other: "Needs") -> bool:
+        return (
+            all(slices.container(one, self.slicings) is not None for one in other.slicings)
+            and self.every_score == other.every_score
+            and all(
+                set(getattr(other, name)) <= set(getattr(self, name))
+                for name in ("thresholds", "pair_thresholds", "ranks", "tolerances")
+            )
+        )
+
+
+class Report(Section):
+    """What is derived from the counts. Changing it reads no data."""
+
+    slicings: tuple[Slicing, ...] = ((),)
+    thresholds: tuple[float, ...] = ()
+    """The configured thresholds, among which the best are chosen."""
+    gate_thresholds: tuple[float, ...] = ()
+    metrics: tuple[str, ...] = ALWAYS
+    zero_division: ZeroDivision = 0
+
+
+class Plan(Section):
+    dataset: str
+    task: Task
+    columns: Columns
+    models: dict[str, Model]
+    default_model: Model
+    """For a model that only the data names."""
+    model_rows: bool = False
+    baseline: str | None = None
+    classes: tuple[str, ...] | None = None
+    positive_label: str | None = None
+    patterns: dict[str, tuple[str, ...]] = {}
+    """The columns that each pattern stands for. Every file must have the same."""
+    class_weights: dict[str, float] = {}
+    ignore_classes: tuple[str, ...] = ()
+    rule: Rule = ">="
+    probabilities: bool = False
+    """Whether scores must lie within 0 to 1."""
+    bad_prediction: Literal["fail", "abstain"] = "fail"
+    null_label: Literal["fail", "skip"] = "fail"
+    set_aside: bool = False
+    has_truth: bool = False
+    truth_time: str | None = None
+    unlabelled: str | None = None
+    bins: dict[str, tuple[float, ...] | Period] = {}
+    intervals: tuple[float, ...] | None = None
+    relevance: Relevance | None = None
+    relevant_from: float | None = None
+    read: ReadOptions = ReadOptions()
+    truth_read: ReadOptions = ReadOptions()
+    user_schema: Any = Field(None, exclude=True)
+    needs: Needs = Needs()
+    report: Report = Report()
+    window: tuple[date, date] | None = None
+    as_of: date
+    limits: Limits = Limits()
+
+    def model(self, name: str) -> Model:
+        return self.models.get(name, self.default_model)
+
+    def replace(self, **changes: Any) -> "Plan":
+        fields = {name: getattr(self, name) for name in Plan.model_fields}
+        return Plan.model_construct(**fields | changes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal where the same rows give the same counts."""
+        aside = {"dataset", "needs", "report", "window", "as_of", "limits"}
+        return digest([self.model_dump_json(exclude=aside), self.reads_time])
+
+    @property
+    def slice_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for slicing in self.needs.slicings for name in slicing))
+
+    @property
+    def reads_time(self) -> bool:
+        return self.window is not None or any(isinstance(by, str) for by in self.bins.values())
+
+    def is_positive(self, name: str | None) -> bool:
+        return name is not None and class_key(name) == class_key(self.positive_label or "1")
+
+    def cuts(self, model: Model) -> tuple[float, ...] | None:
+        """Where the scores are cut to make the decision: once, or for each class in order."""
+        if model.prediction or model.decide_at is None:
+            return None
+        if not isinstance(model.decide_at, dict):
+            return (model.decide_at,)
+        given = {class_key(name): cut for name, cut in model.decide_at.items()}
+        wanted = [self.positive_label or "1"] if self.task == "binary" else self.classes or ()
+        if set(given) != {class_key(name) for name in wanted}:
+            raise ConfigError(
+                f"decide_at: give a threshold for exactly these classes: {listed(wanted)}. "
+                f"Found: {listed(model.decide_at)}."
+            )
+        return tuple(given[class_key(name)] for name in wanted)
+
+
+def class_key(name: str) -> str:
+    """Equal for the spellings of one class: 1, 1.0 and true."""
+    plain = canonical(name) if name == name.strip() else name
+    return {"true": "1", "false": "0"}.get(plain, plain)
+
+
+def digest(parts: Iterable[object]) -> str:
+    return hashlib.blake2b(repr(list(parts)).encode(), digest_size=12).hexdigest()
+
+
+def make_plan(config: Config, name: str, as_of: date) -> Plan:
+    """The plan for one dataset, with its patterns not yet matched against a file."""
+    dataset = config.datasets[name]
+    classes = setting(config, dataset, "classes")
+    read = dataset.read or config.read
+    plan = Plan(
+        dataset=name,
+        task=config.task,
+        columns=columns_of(config, dataset),
+        models={key: _deciding(config, model) for key, model in models_of(config, dataset).items()},
+        default_model=_deciding(config, default_model(config, dataset)),
+        model_rows=has_model_rows(config, dataset),
+        baseline=config.baseline if isinstance(config.baseline, str) else None,
+        classes=tuple(interval_names(config.intervals)) if config.intervals else classes,
+        positive_label=setting(config, dataset, "positive_label"),
+        class_weights=setting(config, dataset, "class_weights"),
+        ignore_classes=config.ignore_classes,
+        rule=config.rule,
+        probabilities=config.thresholds is None and config.task != "retrieval",
+        bad_prediction=config.bad_prediction,
+        null_label=config.null_label,
+        set_aside=isinstance(config.on_invalid, SetAside),
+        has_truth=dataset.truth is not None,
+        truth_time=dataset.truth.time if dataset.truth else None,
+        unlabelled=setting(config, dataset, "unlabelled") if dataset.truth else None,
+        bins=config.bins,
+        intervals=config.intervals,
+        relevance=config.relevance,
+        relevant_from=config.relevant_from,
+        read=read,
+        truth_read=(dataset.truth and dataset.truth.read) or read,
+        window=_window(config, as_of),
+        as_of=as_of,
+        limits=config.limits,
+    )
+    report = report_of(config, name)
+    return plan.replace(report=report, needs=_needs(config, plan, report))
+
+
+def report_of(config: Config, name: str) -> Report:
+    gates = [gate for gate in config.gates if name in (gate.dataset or [name])]
+    configured = setting(config, config.datasets[name], "slices")
+    aims = [point.best for point in config.operating_points if point.best]
+    metrics = [*ALWAYS, *config.metrics, *aims, *(gate.metric for gate in gates)]
+    return Report(
+        slicings=slices.distinct([*configured, *(gate.slicing for gate in gates)]),
+        thresholds=listed_thresholds(config),
+        gate_thresholds=_sorted(gate.threshold for gate in gates),
+        metrics=tuple(dict.fromkeys(metrics)),
+        zero_division=config.zero_division,
+    )
+
+
+def _needs(config: Config, plan: Plan, report: Report) -> Needs:
+    thresholds = [*report.thresholds, *report.gate_thresholds]
+    if plan.task == "binary":
+        # A binary decision is read off the scores table, so its threshold is counted too.
+        models = [*plan.models.values(), plan.default_model]
+        thresholds += [cut for model in models for cut in plan.cuts(model) or ()]
+    tolerances = config.relevance.tolerances if config.relevance else ()
+    return Needs(
+        slicings=slices.roots(report.slicings),
+        thresholds=_sorted(thresholds),
+        every_score=config.thresholds == "all",
+        pair_thresholds=_sorted(g.threshold for g in config.gates if g.compares and plan.baseline),
+        ranks=_sorted([*config.ranks, *(gate.k for gate in config.gates)]),
+        tolerances=_sorted([*tolerances, *(gate.tolerance for gate in config.gates)]),
+    )
+
+
+def _sorted(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(sorted({value for value in values if value is not None}))
+
+
+def _deciding(config: Config, model: Model) -> Model:
+    by_default = config.task in ("binary", "multilabel") and cuts_at_half(config)
+    if by_default and model.decide_at is None and not model.prediction:
+        return model.model_copy(update={"decide_at": 0.5})
+    return model
+
+
+def _window(config: Config, as_of: date) -> tuple[date, date] | None:
+    if not config.window:
+        return None
+    try:
+        last = as_of - timedelta(config.window.lag_days)
+        return last - timedelta(config.window.days - 1), last
+    except OverflowError:
+        raise ConfigError(f"window: it starts before the year 1, counting from {as_of}.") from None

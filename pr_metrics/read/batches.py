@@ -1,0 +1,172 @@
+"""Files of any format as batches of the wanted columns, each row with its file and number."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from types import ModuleType
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.config.reading import ReadOptions
+from pr_metrics.errors import StorageError, UnreadableError, did_you_mean, listed
+from pr_metrics.read import columnar
+from pr_metrics.read.columnar import Span
+from pr_metrics.read.files import Source
+from pr_metrics.read.headers import match_columns, match_pattern
+from pr_metrics.read.hive import with_hive_keys
+
+FILE = "__file"
+"""The column that holds each row's place in the list of sources."""
+
+SMALL_FILE = 2**18
+_MODULES = {"csv": "delimited", "ndjson": "ndjson", "excel": "excel", "trec": "trec", "delta": "delta"}
+
+Refuse = Callable[[Source, UnreadableError], None]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    columns: tuple[str, ...]
+    options: ReadOptions
+    numeric: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    patterns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    time: str | None = None
+    batch_rows: int = 2**20
+
+
+def header(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> list[str]:
+    with _reading(source):
+        if reader := _row_reader(source):
+            return list(reader.header(source, options, wanted))
+        return columnar.header(source)
+
+
+def read_batches(
+    sources: Sequence[Source], wanted: Wanted, refuse: Refuse, span: Span | None = None
+) -> Iterator[pl.DataFrame]:
+    """Small files with one schema share a batch. A file that cannot be read goes to `refuse`."""
+    waiting: list[pl.DataFrame] = []
+    rows = 0
+    for frame in _frames(sources, wanted, refuse, span):
+        if waiting and frame.schema != waiting[0].schema:
+            yield pl.concat(waiting)
+            waiting, rows = [], 0
+        waiting.append(frame)
+        rows += frame.height
+        if rows >= wanted.batch_rows // 2:
+            yield pl.concat(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield pl.concat(waiting)
+
+
+def _frames(
+    sources: Sequence[Source], wanted: Wanted, refuse: Refuse, span: Span | None
+) -> Iterator[pl.DataFrame]:
+    if (together := _read_together(sources, wanted)) is not None:
+        yield from together.iter_slices(wanted.batch_rows)
+        return
+    for index, source in enumerate(sources):
+        try:
+            with _reading(source):
+                for frame in _read_one(source, wanted, span):
+                    frame = frame.with_columns(pl.lit(index, pl.UInt32).alias(FILE))
+                    frame = with_hive_keys(frame, [source], None, wanted.columns, _time(wanted))
+                    if problems := _lacking(source, frame, wanted):
+                        for problem in problems:
+                            refuse(source, problem)
+                        break
+                    yield from frame.iter_slices(wanted.batch_rows)
+        except UnreadableError as error:
+            refuse(source, error)
+
+
+def _time(wanted: Wanted) -> tuple[str | None, str | None]:
+    return wanted.time, wanted.options.date_format
+
+
+def _read_together(sources: Sequence[Source], wanted: Wanted) -> pl.DataFrame | None:
+    """None where the files must be read one by one, which also finds the one at fault."""
+    names = {tuple(name for name, _ in source.keys) for source in sources}
+    if len(sources) < 4 or len(names) > 1 or not all(map(_is_small_parquet, sources)):
+        return None
+    try:
+        with _reading(sources[0]):
+            frame = columnar.read_together(sources, wanted.columns, FILE)
+            frame = with_hive_keys(frame, sources, frame[FILE], wanted.columns, _time(wanted))
+            return None if _lacking(sources[0], frame, wanted) else frame
+    except UnreadableError:
+        return None
+
+
+def _is_small_parquet(source: Source) -> bool:
+    in_file = source.frame is None and not storage.is_remote(source.path)
+    return in_file and source.format == "parquet" and source.size <= SMALL_FILE
+
+
+def _row_reader(source: Source) -> ModuleType | None:
+    name = _MODULES.get(source.format)
+    return import_module(f"pr_metrics.read.{name}") if name else None
+
+
+def _read_one(source: Source, wanted: Wanted, span: Span | None) -> Iterator[pl.DataFrame]:
+    if reader := _row_reader(source):
+        frames = reader.read(source, wanted.options, wanted.columns, wanted.numeric)
+    else:
+        names = columnar.header(source)
+        # With no wanted column the rows still count, so that the lack is reported.
+        columns = match_columns(names, wanted.columns) or {name: name for name in names[:1]}
+        frames = columnar.read(source, columns, span, wanted.batch_rows)
+    return (frame for frame in frames if frame.height)
+
+
+def _lacking(source: Source, frame: pl.DataFrame, wanted: Wanted) -> list[UnreadableError]:
+    absent = set(wanted.columns) - set(frame.columns) - wanted.optional
+    if not absent and not wanted.patterns:
+        return []
+    names = header(source, wanted.options, wanted.columns)
+    others = [name for name in (*names, *dict(source.keys)) if name not in frame.columns]
+    problems = [
+        UnreadableError(
+            f"there is no such column. {did_you_mean(name, others or names)}", "column_exists", name
+        )
+        for name in sorted(absent)[:20]
+    ]
+    used = set(match_columns(names, wanted.columns).values())
+    for pattern in wanted.patterns:
+        if extra := [name for name in match_pattern(names, pattern).values() if name not in used]:
+            message = (
+                f"it also matches {listed(extra)}, which is not among the classes. Give every "
+                "file the same classes, or name the columns in a mapping."
+            )
+            problems.append(UnreadableError(message, "same_classes", pattern))
+    return problems
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[None]:
+    """Tells a damaged file, which is bad data, from failing storage, which may recover."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except FileNotFoundError:
+        raise StorageError(f"{source.path} vanished while it was read. Run again.") from None
+    except (
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        OSError,
+        ValueError,
+        NotImplementedError,
+    ) as error:
+        cause = (str(error).strip().splitlines() or ["unknown cause"])[0][:200]
+        if isinstance(error, OSError) and (error.errno or "AWS Error" in cause):
+            raise StorageError(f"{source.path} cannot be read: {cause}") from None
+        raise UnreadableError(
+            f"this is not a whole {source.format} file ({cause}). Write it again, or set format."
+        ) from None
+
+

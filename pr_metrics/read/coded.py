@@ -1,0 +1,122 @@
+"""Text columns as small integers, which is the form that counting is fast on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.read.values import to_text
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row i holds `values[codes[i]]`. A value may be listed twice, or be null."""
+
+    codes: Array
+    values: pl.Series
+
+    @classmethod
+    def of(cls, codes: Array, names: Sequence[str | None]) -> "Coded":
+        return cls(codes, pl.Series(names, dtype=pl.String))
+
+    def named(self, name: str) -> "Coded":
+        return Coded(self.codes, self.values.alias(name))
+
+    def renamed(self, rename: Callable[[Any], str | None]) -> "Coded":
+        return Coded.of(self.codes, [rename(value) for value in self.values])
+
+    def look_up(self, find: Callable[[Any], Any], dtype: type) -> Array:
+        """`find` of each row's value."""
+        table: Array = np.array([find(value) for value in self.values], dtype)
+        if dtype is bool and len(table) == 2 and table[0] != table[1]:
+            return self.codes == int(table[1])
+        return table.take(self.codes)
+
+    def take(self, rows: Array) -> "Coded":
+        return Coded(self.codes[rows], self.values)
+
+    def to_series(self) -> pl.Series:
+        return self.values.gather(np.ascontiguousarray(self.codes))
+
+
+@dataclass(frozen=True)
+class ClassSets:
+    """A set of classes for each row: `items[i]` belongs to row `rows[i]`."""
+
+    rows: Array
+    items: Coded
+
+    @classmethod
+    def of_matrix(cls, matrix: Array, classes: Sequence[str]) -> "ClassSets":
+        rows, columns = np.nonzero(matrix)
+        return cls(rows, Coded.of(columns, classes))
+
+    @classmethod
+    def of_lists(cls, lists: pl.Series) -> "ClassSets":
+        lengths = lists.list.len().fill_null(0).to_numpy()
+        items = lists.explode(empty_as_null=False, keep_nulls=False)
+        return cls(np.repeat(np.arange(len(lists)), lengths), code(items))
+
+    def positions(self, classes: Sequence[str]) -> Array:
+        """Where the members stand in a flat matrix of rows by `classes`. Others are left out."""
+        index = {name: position for position, name in enumerate(classes)}
+        columns = self.items.look_up(lambda name: index.get(name, -1), np.int64)
+        return (self.rows * len(classes) + columns)[columns >= 0]
+
+    def to_matrix(self, height: int, classes: Sequence[str]) -> Array:
+        matrix = np.zeros(height * len(classes), bool)
+        matrix[self.positions(classes)] = True
+        return matrix.reshape(height, len(classes))
+
+    def to_series(self, height: int) -> pl.Series:
+        """Each row's classes as a sorted list."""
+        members = pl.DataFrame({"row": self.rows.astype(np.int64), "item": self.items.to_series()})
+        lists = members.drop_nulls().group_by("row").agg(pl.col("item").unique().sort())
+        rows = pl.DataFrame({"row": np.arange(height)})
+        return rows.join(lists, on="row", how="left", maintain_order="left")["item"].fill_null([])
+
+
+def constant(value: Any, dtype: Any = pl.String) -> Coded:
+    """The same value in every row; its codes broadcast."""
+    return Coded(np.zeros(1, np.uint8), pl.Series([value], dtype=dtype))
+
+
+def code(column: pl.Series) -> Coded:
+    """A column of any plain type as text. Every listed value occurs."""
+    if column.dtype in (pl.Boolean, pl.Date) or column.dtype.is_integer():
+        if not column.has_nulls() and len(column) and (coded := _code_range(column)):
+            return coded
+    if column.dtype != pl.String:
+        column = to_text(column)
+    categories = pl.Categories.random()
+    categorical = column.cast(pl.Categorical(categories))
+    codes, values = categorical.to_physical(), categories.to_series()
+    if codes.has_nulls():
+        codes, values = codes.fill_null(len(values)), values.extend_constant(None, 1)
+    return Coded(codes.to_numpy(), values)
+
+
+def _code_range(column: pl.Series) -> Coded | None:
+    numbers = column.cast(pl.UInt8) if column.dtype == pl.Boolean else column.to_physical()
+    low: Any = numbers.min()
+    high: Any = numbers.max()
+    if high - low >= 2**15 or numbers.dtype in (pl.Int128, pl.UInt128):
+        return None
+    codes = numbers.to_numpy()
+    if low:
+        codes = (codes.astype(np.int16) if codes.itemsize == 1 else codes) - low
+    codes = codes.view(np.int64) if codes.dtype == np.uint64 else codes
+    coded = Coded(codes, pl.Series(range(low, high + 1), dtype=numbers.dtype))
+    if high - low > 1:
+        coded = without_unused(coded)
+    return Coded(coded.codes, to_text(coded.values.cast(column.dtype)))
+
+
+def without_unused(coded: Coded) -> Coded:
+    used = np.bincount(coded.codes, minlength=len(coded.values)) > 0
+    if used.all():
+        return coded
+    return Coded((np.cumsum(used, dtype=np.int32) - 1).take(coded.codes), coded.values.filter(used))

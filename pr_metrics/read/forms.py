@@ -1,0 +1,246 @@
+"""Every column form as one shape: truth with scores, or truth with decisions.
+
+Nothing after this module knows a user's column names.
+"""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.config.data import ClassColumns, Model
+from pr_metrics.errors import UnreadableError
+from pr_metrics.limits import enforce
+from pr_metrics.plan import Plan, class_key
+from pr_metrics.read.coded import ClassSets, Coded, code
+from pr_metrics.read.values import is_list, to_list, to_number, to_text, to_time
+from pr_metrics.schemas.predictions import Role
+from pr_metrics.thresholds import interval_names
+
+TRUTH = "__truth:"
+"""Before the name of a column that was joined from the truth table."""
+
+_PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column's values in the form that is checked, and as they were written."""
+
+    column: str
+    role: Role
+    values: Coded | pl.Series
+    written: pl.Series
+    lengths: pl.Series | None = None
+    """For the items of lists: how many belong to each row."""
+
+
+@dataclass
+class Output:
+    scores: Array | None = None
+    """One per row, or rows by classes."""
+    prediction: Coded | ClassSets | None = None
+    value: Array | None = None
+
+
+@dataclass
+class Rows:
+    frame: pl.DataFrame
+    label: Coded | ClassSets
+    label_value: Array | None = None
+    unknown: ClassSets | None = None
+    """Multilabel: the cells whose null label is skipped."""
+    weight: Array | None = None
+    slices: dict[str, Coded] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+
+    @property
+    def height(self) -> int:
+        return self.frame.height
+
+
+class Converter:
+    """Converts one batch, and lists in `fields` what must be checked before it is counted."""
+
+    def __init__(self, frame: pl.DataFrame, plan: Plan) -> None:
+        self.frame = frame
+        self.plan = plan
+        self.fields: list[Field] = []
+        self._declared = {class_key(name): name for name in plan.classes or ()}
+
+    def rows(self, models: dict[str, Model]) -> Rows:
+        plan = self.plan
+        rows = self.labels(TRUTH if plan.has_truth else "")
+        if plan.columns.weight:
+            rows.weight = self.numbers(plan.columns.weight, "weight").astype(np.float64)
+        if plan.class_weights and isinstance(rows.label, Coded):
+            weights = {class_key(name): weight for name, weight in plan.class_weights.items()}
+            by_class = rows.label.look_up(lambda name: weights.get(class_key(name or ""), 1), float)
+            rows.weight = by_class if rows.weight is None else by_class * rows.weight
+        if plan.columns.id:
+            self.key(plan.columns.id)
+        rows.slices = {name: self.slice(name) for name in plan.slice_columns}
+        rows.outputs = {name: self._output(model) for name, model in models.items()}
+        return rows
+
+    def labels(self, prefix: str = "") -> Rows:
+        plan, columns = self.plan, self.plan.columns
+        if columns.labels:
+            flags = self._flags(columns.labels, prefix)
+            classes = plan.classes or ()
+            unknown = ClassSets.of_matrix(flags < 0, classes) if (flags < 0).any() else None
+            return Rows(self.frame, ClassSets.of_matrix(flags > 0, classes), unknown=unknown)
+        name = f"{prefix}{columns.label}"
+        if plan.task == "multilabel":
+            return Rows(self.frame, self._class_sets(name, "label"))
+        if plan.task == "regression":
+            value = self.numbers(name, "number")
+            return Rows(self.frame, _ranges(value, plan.intervals or ()), label_value=value)
+        return Rows(self.frame, self._classes(self.frame[name], "label"))
+
+    def numbers(self, name: str, role: Role) -> Array:
+        written = self.frame[name]
+        values = to_number(written)
+        self.fields.append(Field(name, role, values, written))
+        return values.to_numpy()
+
+    def key(self, name: str) -> None:
+        """A column of any type that must not be null."""
+        written = self.frame[name]
+        if written.dtype.is_nested():
+            raise UnreadableError(f"it holds {written.dtype}. Give plain values.", "type", name)
+        present = written.fill_nan(None) if written.dtype.is_float() else written
+        # Without nulls there is nothing to find, so one row stands for all.
+        present = present if present.has_nulls() else present.head(1)
+        values = pl.select(pl.when(present.is_not_null()).then(0.0)).to_series()
+        self.fields.append(Field(name, "key", values, written))
+
+    def days(self, name: str, date_format: str | None) -> pl.Series:
+        written = self.frame[name]
+        if written.dtype == pl.Date and not written.has_nulls():
+            return written
+        days = to_time(written, date_format).dt.date()
+        number = days.to_physical().cast(pl.Float64).fill_null(float("nan"))
+        values = pl.select(pl.when(written.is_not_null()).then(number)).to_series()
+        self.fields.append(Field(name, "time", values, written))
+        return days
+
+    def slice(self, name: str) -> Coded:
+        by = self.plan.bins.get(name)
+        if isinstance(by, str):
+            days = code(self.days(self.plan.columns.time or "", self.plan.read.date_format))
+            return days.renamed(lambda day: day and date.fromisoformat(day).strftime(_PERIODS[by]))
+        if by:
+            return _ranges(self.numbers(name, "binned"), by)
+        coded = code(self.frame[name])
+        enforce(self.plan, "slices", len(coded.values), f"values of the slice column {name!r}")
+        return coded
+
+    def _output(self, model: Model) -> Output:
+        output = Output()
+        if model.score and self.plan.task == "binary" and is_list(self.frame[model.score]):
+            output.scores = np.ascontiguousarray(self._matrix(model.score)[:, self._place(model)])
+        elif model.score:
+            output.scores = self.numbers(model.score, "score")
+        elif isinstance(model.scores, dict):
+            output.scores = _side_by_side([self.numbers(n, "score") for n in model.scores.values()])
+        elif model.scores:
+            output.scores = self._matrix(model.scores)
+        if not model.prediction:
+            return output
+        if self.plan.task == "multilabel":
+            output.prediction = self._class_sets(model.prediction, "prediction")
+        elif self.plan.task == "regression":
+            output.value = self.numbers(model.prediction, self._value_role())
+            output.prediction = _ranges(output.value, self.plan.intervals or ())
+        else:
+            output.prediction = self._classes(self.frame[model.prediction], "prediction")
+        return output
+
+    def _value_role(self) -> Role:
+        return "binned" if self.plan.bad_prediction == "abstain" else "number"
+
+    def _place(self, model: Model) -> int:
+        """Where the positive class stands in a vector of two scores."""
+        for place, name in enumerate(self.plan.classes or ("0", "1")):
+            if self.plan.is_positive(name):
+                return place
+        raise UnreadableError("it holds vectors. Set classes to say their order.", "type", model.score)
+
+    def _classes(self, written: pl.Series, role: Role, lengths: pl.Series | None = None) -> Coded:
+        coded = code(written)
+        name = written.name.removeprefix(TRUTH)
+        if not self._declared:
+            enforce(self.plan, "classes", len(coded.values), f"classes in the column {name!r}")
+        else:
+            abstains = role == "prediction" and self.plan.bad_prediction == "abstain"
+            coded = coded.renamed(lambda name: self._as_declared(name, abstains))
+        self.fields.append(Field(name, role, coded, written, lengths))
+        return coded
+
+    def _as_declared(self, name: str | None, abstains: bool) -> str | None:
+        if name is None or name in (self.plan.classes or ()):
+            return name
+        return self._declared.get(class_key(name), None if abstains else name)
+
+    def _class_sets(self, name: str, role: Role) -> ClassSets:
+        lists = to_list(self.frame[name], numeric=False)
+        lengths = lists.list.len().fill_null(0)
+        # A null list is one null item, so that the item checks report it.
+        items = lists.explode(empty_as_null=False, keep_nulls=True).alias(name)
+        lengths = lengths + lists.is_null().cast(pl.UInt32)
+        rows = np.repeat(np.arange(len(lists)), lengths.to_numpy())
+        return ClassSets(rows, self._classes(items, role, lengths))
+
+    def _items(self, name: str, numeric: bool) -> tuple[pl.Series, pl.Series, int]:
+        """The items of a column of lists that have one item for each class."""
+        written = self.frame[name]
+        lists = to_list(written, numeric)
+        lengths = lists.list.len()
+        self.fields.append(Field(name, "length", lengths.cast(pl.Float64), written))
+        items = lists.explode(empty_as_null=False, keep_nulls=False)
+        return items, lengths.fill_null(0), len(self.plan.classes or ("0", "1"))
+
+    def _matrix(self, name: str) -> Array:
+        items, lengths, width = self._items(name, numeric=True)
+        self.fields.append(Field(name, "score", items, items, lengths))
+        if (lengths != width).any():
+            return np.zeros((self.frame.height, width))
+        return items.to_numpy().reshape(-1, width)
+
+    def _flags(self, columns: ClassColumns, prefix: str) -> Array:
+        """Rows by classes: 1, 0, or -1 for null."""
+        if isinstance(columns, dict):
+            return np.column_stack([self._flag(self.frame[prefix + n]) for n in columns.values()])
+        items, lengths, width = self._items(prefix + columns, numeric=False)
+        flags = self._flag(items.alias(columns), lengths)
+        if (lengths != width).any():
+            return np.zeros((self.frame.height, width))
+        return flags.reshape(-1, width)
+
+    def _flag(self, written: pl.Series, lengths: pl.Series | None = None) -> Array:
+        coded = code(written).renamed(lambda name: name and class_key(name))
+        self.fields.append(Field(written.name.removeprefix(TRUTH), "flag", coded, written, lengths))
+        return coded.look_up(lambda name: -1 if name is None else name == "1", np.int8)
+
+
+def as_written(values: Array) -> Array:
+    """Float64 with the same decimal digits: a Float32 0.7 becomes 0.7, not 0.699999988."""
+    if values.dtype == np.float64:
+        return values
+    return to_text(pl.Series(values)).cast(pl.Float64).to_numpy()
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    if len({column.dtype for column in columns}) > 1:
+        columns = [as_written(column) for column in columns]
+    return np.ascontiguousarray(np.stack(columns).T)
+
+
+def _ranges(values: Array, edges: tuple[float, ...]) -> Coded:
+    with np.errstate(over="ignore"):
+        codes = np.searchsorted(np.array(edges).astype(values.dtype), values, side="right")
+    codes[np.isnan(values)] = len(edges) + 1
+    return Coded.of(codes, [*interval_names(edges), None])

@@ -1,0 +1,65 @@
+"""Ids as keys. The id 7 is one id, whether a file holds it as a number or as text."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pr_metrics.read.values import to_text
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    """Int64 where that loses nothing, since it sorts and joins fastest; else text."""
+    if column.dtype.is_integer():
+        numbers = column.cast(pl.Int64, strict=False)
+        if numbers.null_count() == column.null_count():
+            return numbers
+    text = _as_text(column)
+    if _as_numbers(text.head(8)).null_count() == text.head(8).null_count():
+        numbers = _as_numbers(text)
+        if numbers.null_count() == text.null_count():
+            return numbers
+    return text
+
+
+def ids_like(column: pl.Series, other: pl.Series) -> pl.Series:
+    """`column` in the type of the ids `other`; null where it cannot be one of them."""
+    ids = as_ids(column)
+    if ids.dtype == other.dtype:
+        return ids
+    return _as_numbers(ids) if other.dtype == pl.Int64 else ids.cast(pl.String)
+
+
+def same_kind(frames: Sequence[pl.DataFrame], name: str) -> list[pl.DataFrame]:
+    if all(frame.schema[name] == pl.Int64 for frame in frames):
+        return list(frames)
+    return [frame.with_columns(pl.col(name).cast(pl.String)) for frame in frames]
+
+
+def id_hash(ids: pl.Series) -> pl.Series:
+    """Int64 that is equal for equal ids, in whichever form `as_ids` gave them."""
+    if ids.dtype == pl.Int64:
+        return ids
+    return _as_numbers(ids).fill_null(ids.hash().reinterpret(signed=True))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Binary:
+        # Raw bytes, such as a UUID's, need not be UTF-8.
+        return column.bin.encode("hex") if _is_raw(column) else to_text(column)
+    return to_text(column)
+
+
+def _is_raw(column: pl.Series) -> bool:
+    try:
+        column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        return True
+    return False
+
+
+def _as_numbers(text: pl.Series) -> pl.Series:
+    """Null for any text but a number's own spelling, so that 007 is not 7."""
+    numbers = text.cast(pl.Int64, strict=False)
+    if numbers.null_count() == len(numbers):
+        return numbers
+    return pl.select(pl.when(numbers.cast(pl.String) == text).then(numbers)).to_series()

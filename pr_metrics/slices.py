@@ -1,0 +1,107 @@
+"""Slices: their keys in a tally, their names in a report, and rolling them up."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from pr_metrics.tally import Tally, is_counted
+
+Slicing = tuple[str, ...]
+"""The columns that are crossed. The empty slicing is the overall slice."""
+
+SLICE_KEYS = ("slice", "slice_by", "slice_values")
+
+_TEXTS = pl.List(pl.String)
+_KEY = pl.Struct({"slice_by": _TEXTS, "slice_values": _TEXTS})
+OVERALL = '{"slice_by":[],"slice_values":[]}'
+
+
+def distinct(slicings: Iterable[Sequence[str]]) -> tuple[Slicing, ...]:
+    """The overall slicing, then each other one once, whatever the order of its columns."""
+    found: dict[frozenset[str], Slicing] = {frozenset(): ()}
+    for slicing in slicings:
+        found.setdefault(frozenset(slicing), tuple(slicing))
+    return tuple(found.values())
+
+
+def roots(slicings: Sequence[Slicing]) -> tuple[Slicing, ...]:
+    """The slicings that no other contains. Only these are counted; the rest roll up."""
+    return tuple(one for one in slicings if not any(set(one) < set(other) for other in slicings))
+
+
+def container(slicing: Sequence[str], counted: Sequence[Sequence[str]]) -> Slicing | None:
+    return next((tuple(root) for root in counted if set(slicing) <= set(root)), None)
+
+
+def encode(slicing: Slicing, values: Sequence[pl.Series]) -> pl.Series:
+    """The tally's key, which is JSON, for each row of `values`."""
+    if not slicing:
+        return pl.Series("slice", [OVERALL], pl.Categorical)
+    columns = pl.DataFrame({str(index): column for index, column in enumerate(values)})
+    key = pl.struct(
+        slice_by=pl.lit(list(slicing), _TEXTS), slice_values=pl.concat_list(pl.all())
+    ).struct.json_encode()
+    return columns.select(slice=key.cast(pl.Categorical)).to_series()
+
+
+def decode(keys: pl.Series) -> pl.DataFrame:
+    """`key`, `slice_by` and `slice_values` of each distinct key."""
+    table = keys.unique().to_frame("key")
+    return table.with_columns(parts=pl.col("key").cast(pl.String).str.json_decode(_KEY)).unnest(
+        "parts"
+    )
+
+
+def parents(keys: pl.Series, counted: Sequence[Slicing], wanted: Sequence[Slicing]) -> pl.DataFrame:
+    """Each counted `slice` with every wanted slice, its `parent`, that it lies in."""
+    cells = decode(keys)
+    links = []
+    for slicing in wanted:
+        root = container(slicing, counted) or ()
+        inside = cells.filter(pl.col("slice_by") == pl.lit(list(root), _TEXTS))
+        values = [inside["slice_values"].list.get(root.index(column)) for column in slicing]
+        parent = encode(slicing, values) if slicing else pl.lit(OVERALL, pl.Categorical)
+        links.append(inside.select(slice="key").with_columns(parent=parent))
+    return pl.concat(links)
+
+
+def reslice(tally: Tally, counted: Sequence[Slicing], wanted: Sequence[Slicing]) -> Tally:
+    """`tally` keyed by the `wanted` slices. Rows that now share their keys are not yet summed."""
+    tables = {name: table for name, table in tally.items() if is_counted(name, table)}
+    if not tables or tuple(counted) == tuple(wanted):
+        return tally
+    keys = pl.concat(table["slice"].unique() for table in tables.values())
+    links = parents(keys, counted, wanted)
+    return tally | {
+        name: table.join(links, on="slice").drop("slice").rename({"parent": "slice"})
+        for name, table in tables.items()
+    }
+
+
+def describe(keys: pl.Series, slicings: Sequence[Slicing]) -> pl.DataFrame:
+    """`key` and the report's slice columns for each distinct key, in the order of reports."""
+    cells = decode(keys)
+    described = []
+    for slicing in slicings:
+        values = [pl.col("slice_values").list.get(index) for index in range(len(slicing))]
+        terms = [
+            pl.lit(f"{column}=") + value.replace("null", '"null"').fill_null("null")
+            for column, value in zip(slicing, values, strict=True)
+        ]
+        inside = cells.filter(pl.col("slice_by") == pl.lit(list(slicing), _TEXTS))
+        if slicing:
+            inside = inside.sort([k for value in values for k in natural(value)], nulls_last=True)
+        name = pl.concat_str(terms, separator=", ") if slicing else pl.lit("overall")
+        described.append(inside.with_columns(slice=name).select("key", *SLICE_KEYS))
+    return pl.concat(described)
+
+
+def natural(text: pl.Expr) -> list[pl.Expr]:
+    """Sort keys that put 2 before 10, and ranges in their own order."""
+    number = text.str.extract(r"^[\[(]?(-inf|-?\d+(?:\.\d+)?)").cast(pl.Float64, strict=False)
+    return [number, text]
+
+
+def in_natural_order(texts: Iterable[str]) -> list[str]:
+    table = pl.DataFrame({"text": list(texts)}, schema={"text": pl.String})
+    return table.sort(natural(pl.col("text")), nulls_last=True)["text"].to_list()

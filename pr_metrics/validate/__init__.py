@@ -1,0 +1,1 @@
+"""Runs the schemas on every row, and keeps what fails as a table."""

@@ -1,0 +1,77 @@
+"""What validation finds. Failures are rows of a table first, and text last."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import polars as pl
+
+from pr_metrics.errors import UnreadableError
+from pr_metrics.read.files import Source
+
+Severity = Literal["error", "warning", "info"]
+
+FINDINGS = pl.Schema(
+    {
+        "file": pl.String,
+        "column": pl.String,
+        "check": pl.String,
+        "severity": pl.String,
+        "failures": pl.Int64,
+        "examples": pl.List(pl.String),
+        "message": pl.String,
+    }
+)
+EXAMPLES = 5
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._rows: list[tuple[Any, ...]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def add(
+        self,
+        check: str,
+        message: str,
+        *,
+        file: str | None = None,
+        column: str | None = None,
+        severity: Severity = "error",
+        failures: int = 1,
+        examples: Sequence[str] = (),
+    ) -> None:
+        shown = list(examples[:EXAMPLES])
+        self._rows.append((file, column, check, severity, failures, shown, message))
+
+    def extend(self, table: pl.DataFrame) -> None:
+        self._rows += table.select(FINDINGS.names()).rows()
+
+    def refuse(self, source: Source, error: UnreadableError) -> None:
+        self.add(error.check, str(error), file=source.path, column=error.column)
+
+    def table(self) -> pl.DataFrame:
+        """One row per file, column and check, errors first."""
+        keys = ["file", "column", "check", "severity", "message"]
+        examples = pl.col("examples").explode(empty_as_null=False).head(EXAMPLES)
+        return (
+            pl.DataFrame(self._rows, FINDINGS, orient="row")
+            .group_by(keys, maintain_order=True)
+            .agg(pl.col("failures").sum(), examples)
+            .sort(pl.col("severity").cast(pl.Enum(["error", "warning", "info"])), *keys[:3])
+            .select(FINDINGS.names())
+        )
+
+
+def shown(value: object) -> str:
+    """A value as it stands in a message."""
+    if value is None:
+        return "null"
+    text = str(value.to_list() if isinstance(value, pl.Series) else value)
+    text = text if len(text) <= 60 else f"{text[:57]}..."
+    return repr(text) if isinstance(value, str) else text
+
+
+def has_errors(findings: pl.DataFrame | None) -> bool:
+    return findings is not None and bool((findings["severity"] == "error").any())

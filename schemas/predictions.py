@@ -1,0 +1,117 @@
+"""What each kind of column must hold. A check's description says what is wrong and what to do."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import pandera.polars as pa
+import polars as pl
+
+from pr_metrics.errors import listed
+from pr_metrics.plan import Plan
+
+Role = Literal[
+    "label", "prediction", "flag", "score", "weight", "number", "binned", "length", "key", "time"
+]
+VALUE = "value"
+FLAGS = ("0", "1")
+
+_value = pl.col(VALUE)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The part of a plan that the schemas are built from."""
+
+    classes: tuple[str, ...] | None = None
+    probabilities: bool = False
+    abstain: bool = False
+    skip_null_labels: bool = False
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Rules":
+        return cls(
+            plan.classes,
+            plan.probabilities,
+            plan.bad_prediction == "abstain",
+            plan.null_label == "skip",
+        )
+
+
+@lru_cache(maxsize=128)
+def column_schema(role: Role, rules: Rules) -> pa.DataFrameSchema:
+    """The schema of a frame whose one column, `value`, plays `role`."""
+    dtype = pl.String if role in ("label", "prediction", "flag") else pl.Float64
+    return pa.DataFrameSchema({VALUE: pa.Column(dtype, _checks(role, rules), nullable=True)})
+
+
+def repeats_schema() -> pa.DataFrameSchema:
+    """For a table of how often each key occurs."""
+    once = _check("unique", _value <= 1, "occur more than once. Remove the repeated rows.")
+    return pa.DataFrameSchema({VALUE: pa.Column(pl.Int64, [once])})
+
+
+def _checks(role: Role, rules: Rules) -> list[pa.Check]:
+    finite = _check("finite", _value.is_finite(), "are not finite numbers. Correct or remove them.")
+    match role:
+        case "label":
+            nulls = _not_null("Fill them in, or set null_label: skip.")
+            return [nulls, _is_class(rules, "Correct them, or list them in classes.")]
+        case "prediction" if rules.abstain:
+            return [] if rules.classes else [_is_class(rules, "")]
+        case "prediction":
+            remedy = "Correct them, or set bad_prediction: abstain."
+            return [_not_null(remedy), _is_class(rules, remedy)]
+        case "flag":
+            flag = _check("zero_or_one", _value.is_in(FLAGS), "are not 0 or 1. Correct them.")
+            nulls = _not_null("Fill them in, or set null_label: skip.")
+            return [flag] if rules.skip_null_labels else [nulls, flag]
+        case "score" if rules.probabilities:
+            within = _check(
+                "within_0_and_1",
+                _value.is_between(0, 1) | ~_value.is_finite(),
+                "lie outside 0 to 1, the range of the default thresholds. "
+                "Set thresholds to the range of your scores.",
+            )
+            return [_not_null(), finite, within]
+        case "weight":
+            sign = _check("not_negative", ~(_value < 0), "are negative. A weight is 0 or more.")
+            return [_not_null(), finite, sign]
+        case "binned":
+            return [finite]
+        case "length":
+            count = len(rules.classes or FLAGS)
+            text = f"are not lists of {count}, one for each class. Correct them, or classes."
+            return [_not_null(), _check("list_length", _value == count, text)]
+        case "key":
+            return [_not_null()]
+        case "time":
+            text = "are not dates or times. Correct them, or set read.date_format."
+            return [_not_null(), _check("time", _value.is_finite(), text)]
+        case _:
+            return [_not_null(), finite]
+
+
+def _is_class(rules: Rules, remedy: str) -> pa.Check:
+    if rules.classes:
+        text = f"are not among the classes ({listed(rules.classes)}). {remedy}"
+        return _check("in_classes", _value.is_in(rules.classes), text)
+    fraction = _value.str.contains(r"^-?(\d*\.\d*[1-9]\d*(e[-+]?\d+)?|\d(\.\d+)?e-\d+|inf)$")
+    text = (
+        "are fractions, not classes. Name a column of scores as score; "
+        "if they are classes, list them in classes."
+    )
+    return _check("whole_number", ~fraction, text)
+
+
+def _not_null(remedy: str = "Fill them in, or remove the rows.") -> pa.Check:
+    return _check("not_null", _value.is_not_null(), f"are missing. {remedy}")
+
+
+def _check(name: str, holds: pl.Expr, description: str) -> pa.Check:
+    return pa.Check(
+        lambda data: data.lazyframe.select(holds.fill_null(True)),
+        name=name,
+        description=description,
+        ignore_na=False,
+    )
