@@ -92,9 +92,9 @@ class Truth(Table):
 
 
 class Dataset(Table):
-    truth: Annotated[Truth, BeforeValidator(_as_table, json_schema_input_type=Truth | str)] | None = (
-        None
-    )
+    truth: (
+        Annotated[Truth, BeforeValidator(_as_table, json_schema_input_type=Truth | str)] | None
+    ) = None
     """The labels, in a table of their own."""
     columns: Columns = Columns()
     """Columns that are named differently in this dataset."""

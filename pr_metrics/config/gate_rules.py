@@ -134,7 +134,9 @@ def _evidence(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[t
         config.task == "multiclass"
         and any(
             model.scores
-            and (gate.threshold is not None or (model.decide_at is not None and not model.prediction))
+            and (
+                gate.threshold is not None or (model.decide_at is not None and not model.prediction)
+            )
             for model in models
         )
     )

@@ -29,10 +29,14 @@ def load_config(source: ConfigLike) -> Config:
         path = os.fspath(source)
         content, lines = read_yaml(path)
         if isinstance(content, dict):
-            content = {key: value for key, value in content.items() if value is not None or key == "gates"}
+            content = {
+                key: value for key, value in content.items() if value is not None or key == "gates"
+            }
             content.setdefault("name", os.path.splitext(os.path.basename(path))[0])
     if not isinstance(content, Config | Mapping):
-        raise ConfigError(f"{path or 'config'}: a config is a mapping with task, datasets and columns.")
+        raise ConfigError(
+            f"{path or 'config'}: a config is a mapping with task, datasets and columns."
+        )
     try:
         config = Config.model_validate(content)
     except ValidationError as error:
@@ -65,7 +69,9 @@ def _anchored(config: Config, folder: str) -> Config:
 
     changes: dict[str, Any] = {
         "datasets": {
-            name: moved(dataset).model_copy(update={"truth": dataset.truth and moved(dataset.truth)})
+            name: moved(dataset).model_copy(
+                update={"truth": dataset.truth and moved(dataset.truth)}
+            )
             for name, dataset in config.datasets.items()
         },
         "output": config.output and absolute(config.output),

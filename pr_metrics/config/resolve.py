@@ -20,7 +20,9 @@ def columns_of(config: Config, dataset: Dataset) -> Columns:
     overrides = dataset.columns.model_dump(exclude_unset=True)
     if {"label", "labels"} & set(overrides):
         given = {role: name for role, name in given.items() if role not in ("label", "labels")}
-    return Columns.model_construct(**given | overrides | (_TREC if dataset.format == "trec" else {}))
+    return Columns.model_construct(
+        **given | overrides | (_TREC if dataset.format == "trec" else {})
+    )
 
 
 def has_model_rows(config: Config, dataset: Dataset) -> bool:
@@ -29,7 +31,9 @@ def has_model_rows(config: Config, dataset: Dataset) -> bool:
 
 
 def default_model(config: Config, dataset: Dataset) -> Model:
-    return Model.model_construct(**columns_of(config, dataset).outputs(), decide_at=config.decide_at)
+    return Model.model_construct(
+        **columns_of(config, dataset).outputs(), decide_at=config.decide_at
+    )
 
 
 def models_of(config: Config, dataset: Dataset) -> dict[str, Model]:
@@ -48,7 +52,9 @@ def models_of(config: Config, dataset: Dataset) -> dict[str, Model]:
 
 def listed_thresholds(config: Config) -> tuple[float, ...]:
     """The configured thresholds in rising order; none for `all`."""
-    given = Grid() if config.thresholds is None and config.task != "retrieval" else config.thresholds
+    given = (
+        Grid() if config.thresholds is None and config.task != "retrieval" else config.thresholds
+    )
     if isinstance(given, Grid):
         return grid(given.start, given.stop, given.step)
     return tuple(sorted(set(given))) if isinstance(given, tuple) else ()

@@ -154,7 +154,11 @@ def _classes(config: Config, dataset: Dataset) -> Iterator[Problem]:
     if config.task == "binary" and len(classes) != 2:
         yield ("classes",), f"a binary task has two classes; found {len(classes)}."
     positive = setting(config, dataset, "positive_label")
-    if config.task == "binary" and positive is None and known not in ({"0", "1"}, {"true", "false"}):
+    if (
+        config.task == "binary"
+        and positive is None
+        and known not in ({"0", "1"}, {"true", "false"})
+    ):
         yield ("classes",), "say which of these the score is for: set positive_label."
     named = {
         "positive_label": [positive],

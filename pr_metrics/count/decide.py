@@ -33,7 +33,9 @@ def reached(scores: Array, plan: Plan) -> Coded:
     above = np.nextafter(np.append(steps[1:], np.inf), -np.inf)
     values = np.clip(own, steps[count], above[count])
     order = np.argsort(values, kind="stable")
-    return Coded(np.argsort(order)[codes].reshape(scores.shape), pl.Series("reached", values[order]))
+    return Coded(
+        np.argsort(order)[codes].reshape(scores.shape), pl.Series("reached", values[order])
+    )
 
 
 def is_positive(label: Coded, plan: Plan) -> Array:

@@ -59,7 +59,9 @@ def _note_oddities(rows: Rows, model: str, scores: Array, plan: Plan, log: Log) 
             texts = [f"{total:.4g} (row {number})" for total, number in cases]
             log.note_files(frame, model, "odd_sum", text=texts)
         own = scores[np.arange(rows.height), _places(rows.label, plan)]
-        log.note_files(rows.frame.select(FILE).filter((own == 1) & (sums == 1)), model, "score_is_label")
+        log.note_files(
+            rows.frame.select(FILE).filter((own == 1) & (sums == 1)), model, "score_is_label"
+        )
 
 
 def _places(label: Coded, plan: Plan) -> Array:

@@ -68,7 +68,9 @@ def _tables(
     label = label_of(rows, plan)
     for name, output in rows.outputs.items():
         model = plan.model(name)
-        every_group = [Groups(rows.height, (*keys, model_key(name), s), rows.weight) for s in slices]
+        every_group = [
+            Groups(rows.height, (*keys, model_key(name), s), rows.weight) for s in slices
+        ]
         # A binary decision that is a cut of the scores is read off the scores table.
         is_implied = plan.task == "binary" and not model.prediction
         decision = None if is_implied and not plan.columns.id else decide(output, model, plan)
@@ -93,7 +95,10 @@ def _of_scores(
     if plan.relevance and rows.label_value is not None and output.value is not None:
         values = rows.label_value, output.value
         for groups in every_group:
-            yield "relevance", count_relevance(groups, *values, plan.relevance, plan.needs.tolerances)
+            yield (
+                "relevance",
+                count_relevance(groups, *values, plan.relevance, plan.needs.tolerances),
+            )
     if output.scores is None or (output.scores.ndim == 1 and plan.task != "binary"):
         return
     truth, levels = truth_of(rows, plan), reached(output.scores, plan)

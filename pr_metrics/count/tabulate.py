@@ -40,7 +40,9 @@ class Groups:
         return Groups(len(rows), keys, None if self.weight is None else self.weight[rows])
 
     def weighed(self, factor: Array) -> "Groups":
-        return Groups(self.height, self.keys, factor if self.weight is None else factor * self.weight)
+        return Groups(
+            self.height, self.keys, factor if self.weight is None else factor * self.weight
+        )
 
     def tabulate(self, *keys: Coded, width: int | None = None) -> pl.DataFrame:
         """With `width`, the codes of `keys` are matrices of rows by classes."""

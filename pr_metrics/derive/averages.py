@@ -88,7 +88,9 @@ def whole_table(metric: Metric, cells: Cells) -> Array:
         return divide(right, total)
     given = np.concatenate([given, cells["abstained"].sum(axis=1, keepdims=True)], axis=1)
     covariance = right * total - (true * given[:, :-1]).sum(axis=1)
-    spreads = [(side * (side.sum(axis=1, keepdims=True) - side)).sum(axis=1) for side in (true, given)]
+    spreads = [
+        (side * (side.sum(axis=1, keepdims=True) - side)).sum(axis=1) for side in (true, given)
+    ]
     spread = np.sqrt(spreads[0] * spreads[1])
     return np.where(spread > 0, divide(covariance, spread), np.nan)
 
@@ -117,13 +119,16 @@ def samples_average(
     else:
         cells = (right, fp, fn, width - unknown - right - fp - fn)
         values = filled(metric.of(dict(zip(CELLS, cells, strict=True))), averaging.zero_division)
-    level = np.ones(shapes.height, int) if thresholds is None else level_of(shapes, thresholds, rule)
+    level = (
+        np.ones(shapes.height, int) if thresholds is None else level_of(shapes, thresholds, rule)
+    )
     shape = (axes.shape[0], 2 if thresholds is None else len(thresholds) + 1)
     places, defined = (axes.slice_of(shapes), level), ~np.isnan(values)
     rows = shapes["rows"].to_numpy() * defined
     weight = shapes["weight"].to_numpy() * defined if "weight" in shapes.columns else rows
     total, over, count = (
-        met(dense(places, shape, sums), rule) for sums in (weight * np.nan_to_num(values), weight, rows)
+        met(dense(places, shape, sums), rule)
+        for sums in (weight * np.nan_to_num(values), weight, rows)
     )
     floor = -1 if metric.name == "mcc" else 0
     return np.where(count > 0, np.clip(divide(total, over), floor, 1), np.nan)

@@ -54,7 +54,9 @@ class Classification:
     def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame:
         if cut.tolerance is not None:
             return relevance.estimates(self._of[model], self._slices, metric, cut.tolerance)
-        sheet = self._any_sheet(model) if metric.needs == "scores" else self._at(model, cut.threshold)
+        sheet = (
+            self._any_sheet(model) if metric.needs == "scores" else self._at(model, cut.threshold)
+        )
         basis = sheet or self._any_sheet(model)
         nothing = basis.joined(np.array(np.nan))
         columns = dict.fromkeys(("value", *EVIDENCE), nothing)
@@ -77,7 +79,9 @@ class Classification:
             return None
         if not (pairs.height and before and after):
             return None
-        found = paired_columns(pairs, self._axes, metric, (before.averaging, after.averaging), scale)
+        found = paired_columns(
+            pairs, self._axes, metric, (before.averaging, after.averaging), scale
+        )
         classes = len(self._classes)
         columns = {
             name: after.joined(array[:, :classes, None], list(array[:, classes:].T[..., None]))
@@ -191,8 +195,12 @@ class Classification:
 
     def _slice_rows(self, model: str) -> Array:
         if (totals := self._of[model].get("totals")) is not None:
-            return dense([self._axes.slice_of(totals)], self._axes.shape[:1], totals["rows"].to_numpy())
-        return combine(self._any_sheet(model).averaging.counts.rows, dict.fromkeys(CELLS, 1))[:, 0, 0]
+            return dense(
+                [self._axes.slice_of(totals)], self._axes.shape[:1], totals["rows"].to_numpy()
+            )
+        return combine(self._any_sheet(model).averaging.counts.rows, dict.fromkeys(CELLS, 1))[
+            :, 0, 0
+        ]
 
     def _frame(self, model: str, columns: Mapping[str, Array]) -> pl.DataFrame:
         """The arrays as a table, less the slices that the model has no row in."""
@@ -207,7 +215,9 @@ class Classification:
         )
         of_slice = np.repeat(np.arange(count, dtype=np.uint32), width * cuts)
         of_owner = np.tile(np.repeat(np.arange(width, dtype=np.uint32), cuts), count)
-        numbers = [pl.Series(name, array.ravel(), nan_to_null=True) for name, array in columns.items()]
+        numbers = [
+            pl.Series(name, array.ravel(), nan_to_null=True) for name, array in columns.items()
+        ]
         keys = self._slices.with_columns(rows=rows)[of_slice]
         table = pl.DataFrame([*keys, *owners[of_owner], *numbers])
         return table if rows.all() else table.filter(pl.col("rows") > 0)

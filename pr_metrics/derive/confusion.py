@@ -17,7 +17,9 @@ def binary_decisions(scores: pl.DataFrame, threshold: float, rule: Rule) -> pl.D
     sums = [name for name in SUMS if name in scores.columns]
     table = scores.group_by("model", "slice", label="truth", prediction=flagged).agg(pl.sum(*sums))
     names = pl.lit(pl.Series([NEGATIVE, POSITIVE], dtype=pl.Categorical))
-    named = (names.gather(pl.col(side).cast(pl.UInt8)).alias(side) for side in ("label", "prediction"))
+    named = (
+        names.gather(pl.col(side).cast(pl.UInt8)).alias(side) for side in ("label", "prediction")
+    )
     return table.with_columns(*named, reached=pl.lit(np.inf))
 
 
@@ -46,7 +48,9 @@ def confusion(sheet: Sheet, slices: pl.DataFrame, classes: Sequence[str]) -> pl.
             label = np.full(len(at), nothing) if cell == "fp" else place
             prediction = np.full(len(at), nothing) if cell == "fn" else place
             count = counts.weight[cell][at, place, 0]
-            pieces.append(pl.DataFrame({"at": at, "label": label, "prediction": prediction, "count": count}))
+            pieces.append(
+                pl.DataFrame({"at": at, "label": label, "prediction": prediction, "count": count})
+            )
         cells = pl.concat(pieces)
     cells = cells.group_by("at", "label", "prediction").sum().sort("at", "label", "prediction")
     names = pl.Series([*classes, None], dtype=pl.String)

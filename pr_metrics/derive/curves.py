@@ -19,9 +19,15 @@ def curve_values(curves: pl.DataFrame | None, sheet: Sheet, metric: Metric) -> A
         curves = curves.with_columns(value=pl.coalesce(filled, value))
     # One more slice takes those that are not reported.
     values = np.full((slices + 1, classes + 2, 1), np.nan)
-    places = sheet.axes.class_of(curves["class"]) + curves["average"].eq_missing("samples").to_numpy()
+    places = (
+        sheet.axes.class_of(curves["class"]) + curves["average"].eq_missing("samples").to_numpy()
+    )
     values[sheet.axes.slice_of(curves), places, 0] = curves["value"].to_numpy()
-    per_class, micro, samples = values[:-1, :classes], values[:-1, classes], values[:-1, classes + 1]
+    per_class, micro, samples = (
+        values[:-1, :classes],
+        values[:-1, classes],
+        values[:-1, classes + 1],
+    )
     own = sheet.averaging
     against_rest = Averaging(own.counts, own.kept, False, own.multilabel, own.zero_division)
     return sheet.joined(per_class, [micro, *against_rest.means(per_class), samples])

@@ -34,7 +34,9 @@ def class_evidence(metric: Metric, counts: Counts) -> dict[str, Array]:
         evidence[side] = combine(counts.weight, factors)
         squared = {cell: factor * abs(factor) for cell, factor in factors.items()}
         evidence[f"{side}_squared"] = combine(counts.squares, squared)
-        evidence[step] = np.max([typical[cell] * factor for cell, factor in factors.items()], axis=0)
+        evidence[step] = np.max(
+            [typical[cell] * factor for cell, factor in factors.items()], axis=0
+        )
     return evidence
 
 
@@ -54,7 +56,9 @@ class Influence:
     def of(self, at: Array, label: Array, prediction: Array) -> Array:
         classes = self.right.shape[1]
         given = self.alarm[at, np.minimum(prediction, classes - 1)]
-        wrong = self.missed[at, label] + np.where(prediction < classes, given, self.abstained[at, label])
+        wrong = self.missed[at, label] + np.where(
+            prediction < classes, given, self.abstained[at, label]
+        )
         return np.where(label == prediction, self.right[at, label], wrong)
 
 
@@ -97,7 +101,12 @@ def _whole_table_slopes(metric: Metric, cells: Cells) -> dict[str, Array]:
     total, right = true.sum(axis=1, keepdims=True), cells["tp"].sum(axis=1, keepdims=True)
     value, zero = whole_table(metric, cells)[:, None], np.zeros(true.shape)
     if metric.name == "accuracy":
-        by_true, by_given, by_right, by_nothing = divide(-value, total) + zero, zero, divide(1, total), zero
+        by_true, by_given, by_right, by_nothing = (
+            divide(-value, total) + zero,
+            zero,
+            divide(1, total),
+            zero,
+        )
     else:
         nothing = cells["abstained"].sum(axis=1, keepdims=True)
         true_spread = total**2 - (true**2).sum(axis=1, keepdims=True)

@@ -22,8 +22,12 @@ def operating_points(measures: Measures, points: Sequence[OperatingPoint]) -> pl
     expected = rows.unique("group", maintain_order=True).select(*_KEYS, "slice", "group")
     tables = []
     for point in points:
-        floors = [pl.col(name) >= least - _ROUNDING for name, least in (point.at_least or {}).items()]
-        allowed = rows.with_columns(value=_aim(point)).filter(pl.col("value").is_not_null(), *floors)
+        floors = [
+            pl.col(name) >= least - _ROUNDING for name, least in (point.at_least or {}).items()
+        ]
+        allowed = rows.with_columns(value=_aim(point)).filter(
+            pl.col("value").is_not_null(), *floors
+        )
         # Of equally good thresholds, that with the best F1, then the lowest.
         ranked = allowed.sort(
             [pl.col("value").round(12), "f1", "threshold"],

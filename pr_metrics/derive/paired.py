@@ -19,7 +19,11 @@ _UNSEEN = 0.5
 
 
 def paired_columns(
-    pairs: pl.DataFrame, axes: Axes, metric: Metric, models: tuple[Averaging, Averaging], scale: float
+    pairs: pl.DataFrame,
+    axes: Axes,
+    metric: Metric,
+    models: tuple[Averaging, Averaging],
+    scale: float,
 ) -> dict[str, Array]:
     """Slices by classes, then micro, macro and weighted. `models` is baseline, then candidate."""
     squares = "weight_squared" if "weight" in pairs.columns else "rows"
@@ -41,7 +45,9 @@ def _eight_cells(pairs: pl.DataFrame, axes: Axes, column: str) -> Array:
     sides = [axes.class_of(pairs[side]) for side in _SIDES]
     cells = np.zeros(shape)
     for index, named in enumerate(sides):
-        is_new = np.all([np.ones(len(at), bool), *(named != side for side in sides[:index])], axis=0)
+        is_new = np.all(
+            [np.ones(len(at), bool), *(named != side for side in sides[:index])], axis=0
+        )
         says = [(side == named).view(np.uint8) for side in sides]
         cells += dense((*says, at, named), shape, sums * is_new)
     return cells[..., :-1]

@@ -14,7 +14,13 @@ from pr_metrics.catalog import CELLS, Array, Metric, combine
 from pr_metrics.derive.averages import Averaging, samples_average
 from pr_metrics.derive.counts import Axes, dense
 from pr_metrics.derive.influence import class_evidence, influences
-from pr_metrics.derive.uncertainty import EVIDENCE, as_proportion, rescaled, wilson, wilson_of_counts
+from pr_metrics.derive.uncertainty import (
+    EVIDENCE,
+    as_proportion,
+    rescaled,
+    wilson,
+    wilson_of_counts,
+)
 from pr_metrics.thresholds import Rule
 
 

@@ -72,7 +72,11 @@ def _against_one_more(evidence: Evidence, upper: bool) -> tuple[Array, Array, Ar
     own_scale = np.where(evidence[own] > 0, divide(evidence[f"{own}_squared"], evidence[own]), 1)
     other_scale = _scale(evidence, other)
     step = evidence["hit_step" if other == "hits" else "miss_step"]
-    return evidence[own] / own_scale, (evidence[other] + step) / other_scale, own_scale / other_scale
+    return (
+        evidence[own] / own_scale,
+        (evidence[other] + step) / other_scale,
+        own_scale / other_scale,
+    )
 
 
 def to_share(metric: Metric, value: Any) -> Any:

@@ -82,7 +82,10 @@ class Buckets:
             first = 0 if low is None else max(int(np.searchsorted(wide, low)) - 1, 0)
             last = len(index) if high is None else int(np.searchsorted(wide, high))
             key = pl.col(self._key).cast(pl.Float64 if index.dtype.kind == "f" else pl.Int64)
-            bounds = [*([] if low is None else [key >= low]), *([] if high is None else [key < high])]
+            bounds = [
+                *([] if low is None else [key >= low]),
+                *([] if high is None else [key < high]),
+            ]
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             rows = scan.slice(first * _INDEX_EVERY, (last - first) * _INDEX_EVERY).collect()
             pieces.append(rows.filter(bounds) if bounds else rows)

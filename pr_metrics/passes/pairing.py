@@ -41,7 +41,9 @@ def pair_models(plan: Plan, parts: Sequence[Part]) -> Tally:
 
 def _decided(rows: Rows, model: str, plan: Plan) -> pl.DataFrame:
     def column(decision: Decision) -> pl.Series:
-        return decision.to_series() if isinstance(decision, Coded) else decision.to_series(rows.height)
+        return (
+            decision.to_series() if isinstance(decision, Coded) else decision.to_series(rows.height)
+        )
 
     ids = as_ids(rows.frame[plan.columns.id or ""])
     columns = {"hash": id_hash(ids), "id": ids, "label": column(label_of(rows, plan))}
@@ -89,4 +91,6 @@ def _decision(rows: pl.DataFrame, at: float | None, suffix: str) -> Decision | N
     if f"at:{at}" not in rows.columns or rows[f"single:{at}{suffix}"][0] is None:
         return None
     lists = rows[f"at:{at}{suffix}"]
-    return code(lists.list.first()) if rows[f"single:{at}{suffix}"][0] else ClassSets.of_lists(lists)
+    return (
+        code(lists.list.first()) if rows[f"single:{at}{suffix}"][0] else ClassSets.of_lists(lists)
+    )

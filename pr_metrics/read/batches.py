@@ -21,7 +21,13 @@ FILE = "__file"
 """The column that holds each row's place in the list of sources."""
 
 SMALL_FILE = 2**18
-_MODULES = {"csv": "delimited", "ndjson": "ndjson", "excel": "excel", "trec": "trec", "delta": "delta"}
+_MODULES = {
+    "csv": "delimited",
+    "ndjson": "ndjson",
+    "excel": "excel",
+    "trec": "trec",
+    "delta": "delta",
+}
 
 Refuse = Callable[[Source, UnreadableError], None]
 
@@ -168,5 +174,3 @@ def _reading(source: Source) -> Iterator[None]:
         raise UnreadableError(
             f"this is not a whole {source.format} file ({cause}). Write it again, or set format."
         ) from None
-
-

@@ -167,7 +167,9 @@ class Converter:
         for place, name in enumerate(self.plan.classes or ("0", "1")):
             if self.plan.is_positive(name):
                 return place
-        raise UnreadableError("it holds vectors. Set classes to say their order.", "type", model.score)
+        raise UnreadableError(
+            "it holds vectors. Set classes to say their order.", "type", model.score
+        )
 
     def _classes(self, written: pl.Series, role: Role, lengths: pl.Series | None = None) -> Coded:
         coded = code(written)

@@ -186,5 +186,8 @@ def _own(frame: pl.DataFrame, plan: Plan, sources: Sequence[Source]) -> Iterator
     joined = {name: name.removeprefix(TRUTH) for name in frame.columns if name.startswith(TRUTH)}
     joined = {old: new for old, new in joined.items() if new not in frame.columns}
     yield from check_own_schema(
-        plan.user_schema, frame.rename(joined), untyped | set(joined.values()), plan.read.date_format
+        plan.user_schema,
+        frame.rename(joined),
+        untyped | set(joined.values()),
+        plan.read.date_format,
     )

@@ -56,8 +56,12 @@ class Log:
             return
         files, starts = self.runs(frame)
         columns = {"rows": np.diff(starts), **per_file}
-        lists = [np.asarray(columns.get(key, [None] * len(files))).tolist() for key in FACTS.names()[3:]]
-        self._facts += [(file, model, fact, *rest) for file, *rest in zip(files, *lists, strict=True)]
+        lists = [
+            np.asarray(columns.get(key, [None] * len(files))).tolist() for key in FACTS.names()[3:]
+        ]
+        self._facts += [
+            (file, model, fact, *rest) for file, *rest in zip(files, *lists, strict=True)
+        ]
 
     def note_range(self, frame: pl.DataFrame, model: str | None, fact: str, values: Array) -> None:
         if frame.height:

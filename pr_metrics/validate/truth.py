@@ -45,7 +45,10 @@ class Labels:
         found = (matches[_ID] == ids).fill_null(False)
         default = pl.Series([plan.unlabelled], dtype=pl.String)
         labels = [
-            pl.when(found).then(column).otherwise(pl.lit(_plain(default, plan)).first()).alias(column.name)
+            pl.when(found)
+            .then(column)
+            .otherwise(pl.lit(_plain(default, plan)).first())
+            .alias(column.name)
             for column in matches.drop(_ID)
         ]
         return frame.with_columns(labels), found

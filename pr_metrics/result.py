@@ -1,0 +1,159 @@
+"""What an evaluation returns: its manifest and its report tables."""
+
+from collections import Counter
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import polars as pl
+
+from pr_metrics.catalog import find_metric
+from pr_metrics.errors import ConfigError, did_you_mean
+from pr_metrics.schemas.reports import shaped
+
+STATUSES = ("failed", "warned", "inconclusive", "skipped", "passed")
+"""Of a gate's check, the worst first."""
+
+_KEYS = ["dataset", "model", "slice", "slice_by", "slice_values", "class", "average"]
+
+
+class _Table:
+    """A report table. One that the run did not make is empty, with its usual columns."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: "Result", owner: type | None = None) -> pl.DataFrame:
+        if result is None:
+            return self
+        table = result._tables.get(self._name)
+        return shaped(self._name) if table is None else table
+
+
+class Result:
+    """One run. Each report table is a polars DataFrame, under its file's name."""
+
+    metrics = _Table()
+    summary = _Table()
+    confusion = _Table()
+    gates = _Table()
+    aggregate = _Table()
+    validation = _Table()
+    comparison = _Table()
+    operating_points = _Table()
+    relevance = _Table()
+    aggregate_relevance = _Table()
+    cutoffs = _Table()
+    errors = _Table()
+    set_aside = _Table()
+
+    def __init__(self, manifest: dict[str, Any], tables: Mapping[str, pl.DataFrame]) -> None:
+        self.manifest = manifest
+        self._tables = dict(tables)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the data was valid and no gate failed."""
+        return bool(self.manifest["status"] == "passed")
+
+    @property
+    def verdict(self) -> str:
+        """One line: the status, and how many checks ended in each way."""
+        if self.manifest["status"] == "invalid":
+            count = (self.validation["severity"] == "error").sum()
+            return f"INVALID: the data has {count:,} problem{'s' * (count != 1)}."
+        counts = Counter(self.gates["status"])
+        checks = ", ".join(f"{counts[name]:,} {name}" for name in STATUSES if counts[name])
+        text = f"{self.manifest['status'].upper()}: {checks or 'no gates are set'}."
+        if aside := self.manifest["rows_set_aside"]:
+            text += f" Bad rows set aside: {aside:,}."
+        return text
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each check that failed."""
+        failed = self.gates.filter(pl.col("status") == "failed")
+        return [f"{gate}: {reason}" for gate, reason in failed.select("gate", "reason").rows()]
+
+    @property
+    def headline(self) -> pl.DataFrame:
+        """The overall numbers at the decision: the positive class, or else the averages."""
+        overall = pl.col("slice") == "overall"
+        if self.metrics.is_empty():
+            return self.relevance.filter(overall).drop("slice", "slice_by", "slice_values", "rows")
+        task = self.manifest["config"]["task"]
+        chosen = pl.col("average").is_in(["macro"] if task == "retrieval" else ["micro", "macro"])
+        if task == "binary":
+            datasets = self.manifest["datasets"].items()
+            positives = {name: about["positive_label"] for name, about in datasets}
+            chosen = pl.col("class") == pl.col("dataset").replace_strict(positives)
+        table = at_decision(self).filter(overall, chosen)
+        metrics = [name for name in table.columns if find_metric(name)]
+        keys = ["dataset", "model", "class" if task == "binary" else "average"]
+        keys += ["k"] if table["k"].null_count() < table.height else []
+        shown = [name for name in metrics if table[name].null_count() < table.height]
+        return table.select(*keys, *dict.fromkeys([*metrics[:3], *shown]), "support")
+
+    def wide(self, metric: str = "f1", *, threshold: float | None = None) -> pl.DataFrame:
+        """Slices down, models across, and each model's difference from the baseline.
+
+        The values are those at the decision, or at `threshold`. With no baseline among the
+        models, the first one stands in.
+        """
+        table = at_decision(self).filter(pl.col("k").is_null())
+        if threshold is not None:
+            table = self.metrics.filter(pl.col("threshold") == threshold)
+            if table.is_empty():
+                raise ConfigError(f"This run has no threshold {threshold:g}. Add it to thresholds.")
+        known = [name for name in table.columns if find_metric(name)]
+        if metric not in known:
+            raise ConfigError(f"This run has no metric {metric!r}. {did_you_mean(metric, known)}")
+        keys = [key for key in _KEYS if key != "model"]
+        models = table["model"].unique(maintain_order=True).to_list()
+        titles = {name: f"model {name}" if name in keys else name for name in models}
+        values = (
+            pl.col(metric).filter(pl.col("model") == name).first().alias(f"{index}")
+            for index, name in enumerate(models)
+        )
+        grouped = table.group_by(keys, maintain_order=True).agg(values)
+        columns = {titles[name]: grouped[f"{index}"] for index, name in enumerate(models)}
+        baseline = self.manifest["config"]["baseline"]
+        baseline = baseline if baseline in models else next(iter(models), None)
+        for name in (name for name in models if name != baseline):
+            title = "difference" if len(models) == 2 else f"difference of {name}"
+            columns[title] = columns[titles[name]] - columns[titles[baseline]]
+        shown = grouped.select("dataset", "slice", "class", "average")
+        return shown.hstack([column.alias(title) for title, column in columns.items()])
+
+    def assert_passed(self) -> None:
+        """For pytest: fails with every reason, and also where no gate was set."""
+        __tracebackhide__ = True
+        if not self.passed or self.gates.is_empty():
+            lines = [self.verdict, *self.failures] if not self.passed else ["No gates are set."]
+            raise AssertionError("\n".join(lines))
+
+    def __repr__(self) -> str:
+        return "\n".join([self.verdict, *self.failures[:10], str(self.headline)])
+
+    def _repr_html_(self) -> str:
+        reasons = "".join(f"<li>{escape(text)}</li>" for text in self.failures[:10])
+        summary = self.summary.drop("slice_by", "slice_values")
+        tables = (table._repr_html_() for table in (self.headline, summary) if table.height)
+        return f"<p><b>{escape(self.verdict)}</b></p><ul>{reasons}</ul>{''.join(tables)}"
+
+
+def at_decision(result: Result) -> pl.DataFrame:
+    """The rows of `metrics` that are at no threshold, with the threshold-free metrics too.
+
+    A model that makes no decision has only the latter.
+    """
+    decided = result.metrics.filter(pl.col("threshold").is_null())
+    free = [name for name in result.summary.columns if find_metric(name)]
+    free = [name for name in free if name not in decided.columns]
+    summary = result.summary.select(*_KEYS, *free, in_summary="support")
+    both = summary.join(
+        decided, on=_KEYS, how="full", nulls_equal=True, coalesce=True, maintain_order="left_right"
+    )
+    return both.with_columns(support=pl.coalesce("support", "in_summary")).select(
+        *decided.columns, *free
+    )

@@ -1,0 +1,164 @@
+"""The report tables. Each is brought into its shape and checked before anyone sees it."""
+
+from collections.abc import Sequence
+
+import pandera.polars as pa
+import polars as pl
+
+from pr_metrics.catalog import ALWAYS, find_metric
+
+_TEXTS = pl.List(pl.String)
+_SLICE = {"slice": pl.String, "slice_by": _TEXTS, "slice_values": _TEXTS}
+_WHOSE = {"dataset": pl.String, "model": pl.String, **_SLICE}
+_KEYS = {**_WHOSE, "class": pl.String, "average": pl.String}
+_CUT = {"threshold": pl.Float64, "k": pl.Int64}
+_SIZE = {"support": pl.Float64, "rows": pl.Int64}
+_BOUNDS = [f"{name}_{end}" for name in ALWAYS for end in ("low", "high")]
+_METRICS = "*"
+"""Stands for one column per metric that was asked for."""
+
+
+def _numbers(*names: str) -> dict[str, type[pl.Float64]]:
+    return dict.fromkeys(names, pl.Float64)
+
+
+def _by_method(columns: dict) -> dict:
+    return {"method" if name == "dataset" else name: kind for name, kind in columns.items()}
+
+
+_AT_CUTS = {
+    **_KEYS,
+    **_CUT,
+    **_numbers("tp", "fp", "fn", "tn"),
+    **_SIZE,
+    **_numbers(*ALWAYS, _METRICS, *_BOUNDS),
+}
+_RELEVANCE = {**_WHOSE, **_numbers("tolerance", *ALWAYS), **_SIZE}
+
+TABLES: dict[str, dict] = {
+    "metrics": _AT_CUTS,
+    "summary": {**_KEYS, **_numbers("support", "best_f1", "best_f1_threshold", _METRICS)},
+    "confusion": {**_WHOSE, "label": pl.String, "prediction": pl.String, "count": pl.Float64},
+    "gates": {
+        "gate": pl.String,
+        **_KEYS,
+        **_CUT,
+        "metric": pl.String,
+        **_numbers("value", "limit"),
+        "status": pl.String,
+        "reason": pl.String,
+        "kind": pl.String,
+        "method": pl.String,
+        **_numbers("tolerance", "baseline_value", "bound", "p_value", "support"),
+        "measured_on": pl.Int64,
+        "test": pl.String,
+        "waiver": pl.String,
+        "waived_until": pl.Date,
+    },
+    "aggregate": _by_method(_AT_CUTS),
+    "validation": {
+        **dict.fromkeys(("dataset", "file", "column", "check", "severity"), pl.String),
+        "failures": pl.Int64,
+        "examples": _TEXTS,
+        "message": pl.String,
+    },
+    "comparison": {
+        **_KEYS,
+        **_CUT,
+        "metric": pl.String,
+        "baseline": pl.String,
+        **_numbers("value", "baseline_value", "difference", "difference_low", "difference_high"),
+        **_numbers("p_value", "support"),
+        "test": pl.String,
+        "only_model_right": pl.Int64,
+        "only_baseline_right": pl.Int64,
+    },
+    "operating_points": {"point": pl.String, **_KEYS, **_numbers("threshold", "value", *ALWAYS)},
+    "relevance": _RELEVANCE,
+    "aggregate_relevance": _by_method(_RELEVANCE),
+    "cutoffs": {
+        **_KEYS,
+        "kind": pl.String,
+        **_numbers("best_cutoff", "best_f1", "f1_at_common", "loss"),
+        **_numbers("cutoff_min", "cutoff_q1", "cutoff_median", "cutoff_q3", "cutoff_max"),
+    },
+    "errors": {
+        **dict.fromkeys(("dataset", "model", "class", "kind", "id"), pl.String),
+        "label": pl.String,
+        "prediction": pl.String,
+        "score": pl.Float64,
+        "file": pl.String,
+        "row": pl.Int64,
+    },
+    "set_aside": {
+        "dataset": pl.String,
+        "file": pl.String,
+        "row": pl.Int64,
+        "reasons": _TEXTS,
+        "values": pl.String,
+    },
+    "history": {
+        "run_id": pl.String,
+        "name": pl.String,
+        "as_of": pl.Date,
+        "status": pl.String,
+        **_KEYS,
+        "k": pl.Int64,
+        "metric": pl.String,
+        **_numbers("value", "low", "high", "support"),
+    },
+}
+
+_NEVER_NULL = {"gate", "status", "check", "severity", "count", "run_id", "point"}
+_AMONG = {
+    "average": ["micro", "macro", "weighted", "samples"],
+    "method": ["pooled", "mean", "weighted", "worst"],
+    "severity": ["error", "warning", "info"],
+    "status": ["passed", "failed", "warned", "inconclusive", "skipped", "invalid"],
+}
+_COUNTS = {"tp", "fp", "fn", "tn", "support", "rows", "count", "failures", "measured_on"}
+_ROUNDING = 1e-9
+
+
+def shaped(name: str, table: pl.DataFrame | None = None) -> pl.DataFrame:
+    """`table` with exactly the report's columns, in order. Those that it lacks are null."""
+    table = pl.DataFrame() if table is None else table
+    known = TABLES[name]
+    columns = []
+    for column, kind in known.items():
+        asked = [other for other in table.columns if other not in known and find_metric(other)]
+        for one in asked if column == _METRICS else [column]:
+            if one in table.columns:
+                columns.append(table[one].cast(kind))
+            else:
+                columns.append(pl.Series(one, dtype=kind).clear(table.height))
+    return pl.DataFrame(columns)
+
+
+def report_schema(name: str, columns: Sequence[str]) -> pa.DataFrameSchema:
+    """One check holds every rule, since each check costs pandera a fixed few milliseconds."""
+    rules = [rule.fill_null(True).alias(column) for column in columns for rule in _rule(column)]
+    holds = pa.Check(
+        lambda data: data.lazyframe.select(rule.all() for rule in rules),
+        name=f"values of {name} lie within their ranges",
+    )
+    kinds = {column: TABLES[name].get(column, pl.Float64) for column in columns}
+    return pa.DataFrameSchema(
+        {column: pa.Column(kind, nullable=True) for column, kind in kinds.items()},
+        checks=[holds],
+        strict=True,
+        ordered=True,
+        name=name,
+    )
+
+
+def _rule(name: str) -> list[pl.Expr]:
+    column = pl.col(name)
+    rules = [column.is_not_null()] if name in _NEVER_NULL else []
+    if name in _AMONG:
+        rules.append(column.is_in(_AMONG[name]))
+    elif name in _COUNTS:
+        rules.append(column.is_between(0, float("inf"), closed="left"))
+    elif find_metric(name) or name in (*_BOUNDS, "best_f1", "p_value"):
+        rules.append(column.is_between((-1 if name == "mcc" else 0) - _ROUNDING, 1 + _ROUNDING))
+    return [pl.all_horizontal(rules)] if rules else []
