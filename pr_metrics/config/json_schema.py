@@ -1,0 +1,59 @@
+"""The config's JSON Schema, with which an editor completes and checks a config file."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from pr_metrics.catalog import CATALOG
+from pr_metrics.config.gates import LIMITS
+from pr_metrics.config.model import Config
+
+_METRIC = {
+    "anyOf": [
+        {"enum": list(CATALOG)},
+        {"type": "string", "pattern": r"^f\d{1,4}(\.\d{1,6})?$", "description": "F-beta, as f2."},
+    ]
+}
+
+
+class _ForEditors(GenerateJsonSchema):
+    """Leaves out titles that repeat a key, and defaults that say nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().default_schema(schema)
+        if not isinstance(described.get("default"), str | int | float):
+            described.pop("default", None)
+        return described
+
+
+def json_schema() -> dict[str, Any]:
+    """What one key allows. Rules between keys, such as a task's columns, are checked on loading."""
+    schema = Config.model_json_schema(schema_generator=_ForEditors)
+    keys, sections = schema["properties"], schema["$defs"]
+    sections["Metric"] = _METRIC
+    metric = {"$ref": "#/$defs/Metric"}
+    keys["metrics"]["anyOf"] = [{"type": "array", "items": metric}, metric]
+    keys["schema"]["type"] = "string"
+    keys["models"]["additionalProperties"] = _or_empty(keys["models"]["additionalProperties"])
+    gate = sections["Gate"]
+    gate["properties"]["metric"] = metric
+    gate["anyOf"] = [{"required": [limit]} for limit in LIMITS]
+    sections["OperatingPoint"]["properties"]["best"]["anyOf"][0] = metric
+    for name in ("Dataset", "Truth"):
+        # A table in memory cannot stand in a file.
+        del sections[name]["properties"]["table"]
+        sections[name]["required"] = ["path"]
+    # In a file, a key with nothing after it counts as not set.
+    for name in [name for name in keys if name not in (*schema["required"], "gates")]:
+        keys[name] = _or_empty(keys[name])
+    return {"$schema": _ForEditors.schema_dialect, **schema, "title": "pr-metrics config"}
+
+
+def _or_empty(schema: dict[str, Any]) -> dict[str, Any]:
+    notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+    choices = schema["anyOf"] if set(schema) == {"anyOf"} else [schema]
+    empty = {"type": "null"}
+    return {**notes, "anyOf": [*(choice for choice in choices if choice != empty), empty]}

@@ -1,0 +1,177 @@
+"""Which columns hold the truth and the model's output, and so which task it is."""
+
+import math
+from itertools import combinations, permutations
+
+import polars as pl
+
+from pr_metrics.errors import DataError, listed
+from pr_metrics.guess import per_class
+from pr_metrics.guess.classifier import draft_classifier, predictions_of, set_thresholds
+from pr_metrics.guess.draft import Draft, Entry
+from pr_metrics.guess.names import hint_of, is_distance, label_strength, positive_by_name
+from pr_metrics.guess.sample import Column, Sample
+from pr_metrics.guess.task import is_quantity
+
+_MOST_PAIRED = 60
+
+
+def find_roles(sample: Sample) -> Draft:
+    """Raises `DataError` where the table has no truth, or nothing to compare with it."""
+    draft = Draft()
+    columns = [column for column in sample.columns if column.values.count()]
+    if _label_columns(draft, columns):
+        return draft
+    names = listed((repr(column.name) for column in sample.columns), 12)
+    label, note = _label(columns)
+    if label is None:
+        raise DataError(
+            f"{sample.table}: no column looks like the truth, among {names}. Call it label; or, "
+            "if the labels are in a table of their own, write a config that names it as truth."
+        )
+    draft.take("label", label, note)
+    others = draft.unused(columns)
+    for attempt in (_retrieval, _label_lists, _regression, draft_classifier):
+        if attempt(draft, label, others):
+            if label.values.has_nulls() and draft.task != "retrieval":
+                note = f"{label.values.null_count():,} rows have no label, and are left out"
+                draft.settings["null_label"] = Entry("skip", note)
+            return draft
+    raise DataError(
+        f"{sample.table}: {label.name!r} looks like the truth, but no column looks like a "
+        f"prediction or a score for it, among {names}. Call that column prediction or score."
+    )
+
+
+def _label(columns: list[Column]) -> tuple[Column | None, str]:
+    named = [one for one in columns if one.hint == "label" and (one.distinct or one.members)]
+    if named:
+        best = max(named, key=lambda column: label_strength(column.name))
+        is_sure = [one for one in named if label_strength(one.name)[0]] == [best]
+        return best, "" if is_sure else "a guess, from its name"
+    free = [one for one in columns if one.hint is None][-_MOST_PAIRED:]
+    outputs = [one for one in columns if one.hint in ("prediction", "score")][:_MOST_PAIRED]
+    for output in (one for one in outputs if one.hint == "prediction"):
+        if alike := predictions_of(output, free):
+            return alike[0], "a guess: it has the prediction's values"
+    # Among other columns, two values alone do not make a label: they may as well be a slice.
+    pairs = [
+        one
+        for one in free
+        if one.distinct == 2 and (len(free) == 1 or positive_by_name(one.classes))
+    ]
+    flags = [one for one in pairs if one.is_flag]
+    scores = [one for one in outputs if one.hint == "score" or one.is_probability]
+    scores = scores or [one for one in free if one.has_fractions and one.is_probability]
+    if pairs and scores:
+        best = max(flags or pairs, key=lambda column: _closeness(column, scores[0]))
+        return best, "a guess: it has two values, and follows the score"
+    for output in (one for one in outputs if one.hint == "prediction"):
+        if measured := [one for one in free if is_quantity(one, output)]:
+            best = max(measured, key=lambda column: _closeness(column, output))
+            return best, "a guess: it follows the prediction most closely"
+    for first, second in combinations(free, 2):
+        if first.distinct < len(first.values) and predictions_of(first, [second]):
+            return first, "a guess: the first of two columns with the same values"
+    if len(free) == 2 and not outputs and is_quantity(*free) and _closeness(*free) > 0.5:
+        return free[0], "a guess: the first of two columns of numbers"
+    return None, ""
+
+
+def _closeness(one: Column, other: Column) -> float:
+    """The size of their correlation; 0 where there is none."""
+    values = one.numbers
+    if values is None and one.texts is not None:
+        values = (one.texts == one.classes[0]).cast(pl.Float64)
+    if values is None or other.numbers is None:
+        return 0
+    return abs(pl.select(pl.corr(values, other.numbers)).fill_nan(0).item() or 0)
+
+
+def _label_columns(draft: Draft, columns: list[Column]) -> bool:
+    """Multilabel, with a 0/1 column and a score for each class."""
+    for labels, scores in permutations(per_class.families(columns)[:_MOST_PAIRED], 2):
+        if (
+            set(labels.classes) == set(scores.classes)
+            and all(column.is_flag for column in labels.columns)
+            and hint_of(str(labels.given)) not in ("prediction", "score")
+            and not any(map(hint_of, labels.classes))
+        ):
+            draft.task, draft.task_note = "multilabel", "a row can have several classes"
+            draft.columns["labels"] = Entry(labels.given, f"{len(labels.classes):,} columns of 0/1")
+            draft.columns["scores"] = Entry(scores.given, "the star is the class")
+            draft.used |= {column.name for column in (*labels.columns, *scores.columns)}
+            if any(column.values.has_nulls() for column in labels.columns):
+                draft.settings["null_label"] = Entry("skip", "empty label cells are left out")
+            set_thresholds(draft, scores.values)
+            return True
+    return False
+
+
+def _label_lists(draft: Draft, label: Column, others: list[Column]) -> bool:
+    if not label.members:
+        return False
+    predictions = [
+        one
+        for one in others
+        if one.sets is not None and 2 * len({*one.members} & {*label.members}) > len(one.members)
+    ]
+    scores = per_class.by_name(others, label.members)
+    if scores:
+        draft.columns["scores"] = Entry(scores[0].given)
+        draft.used |= {column.name for column in scores[0].columns}
+        set_thresholds(draft, scores[0].values)
+    if len(predictions) > 1 and not scores:
+        draft.take_models("prediction", predictions)
+    elif predictions:
+        draft.take("prediction", predictions[0])
+    draft.task, draft.task_note = "multilabel", "the labels are lists"
+    return bool(scores or predictions)
+
+
+def _retrieval(draft: Draft, label: Column, others: list[Column]) -> bool:
+    query, item = (
+        next((one for one in others if one.hint == hint), None) for hint in ("query", "item")
+    )
+    scores = [one for one in others if one.hint == "score" and one.numbers is not None]
+    if not (query and item and scores) or label.numbers is None:
+        return False
+    draft.task, draft.task_note = "retrieval", "a guess: there are queries and items"
+    draft.take("query", query)
+    draft.take("item", item)
+    alike = [one for one in scores if is_distance(one.name) == is_distance(scores[0].name)]
+    if len(alike) > 1:
+        draft.take_models("score", alike)
+    else:
+        draft.take("score", scores[0])
+    if is_distance(scores[0].name):
+        draft.settings["rule"] = Entry("<=", "a guess: nearer is better")
+    draft.settings["ranks"] = Entry([1, 5, 10])
+    draft.settings["metrics"] = Entry(["average_precision", "ndcg", "reciprocal_rank"])
+    return True
+
+
+def _regression(draft: Draft, label: Column, others: list[Column]) -> bool:
+    if label.numbers is None:
+        return False
+    predictions = [one for one in others if one.hint == "prediction" and is_quantity(label, one)]
+    unnamed = not predictions and label.has_fractions
+    if unnamed:
+        free = [one for one in others if one.hint in (None, "score") and is_quantity(label, one)]
+        predictions = sorted(free, key=lambda column: -_closeness(label, column))[:1]
+    if not predictions or (
+        label.distinct < 10 and label.keys > {"0", "1"} and predictions[0].is_probability
+    ):
+        return False
+    draft.task, draft.task_note = "regression", "a guess: the labels are measured values"
+    if len(predictions) > 1:
+        draft.take_models("prediction", predictions)
+    else:
+        draft.take("prediction", predictions[0], "a guess: it follows the label" * unnamed)
+    low, high = (label.numbers.quantile(share) or 0 for share in (1 / 3, 2 / 3))
+    digits = 1 - math.floor(math.log10(high - low or abs(high) or 1))
+    edges = sorted({round(low, digits), round(high, digits)})
+    draft.settings["intervals"] = Entry(
+        edges, "a guess: thirds of the labels; set the edges that matter"
+    )
+    return True

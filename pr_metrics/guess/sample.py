@@ -1,0 +1,165 @@
+"""The first rows of a table's files, and what each column holds."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from pr_metrics.config.reading import ReadOptions
+from pr_metrics.errors import DataError, UnreadableError
+from pr_metrics.guess.names import Hint, hint_of
+from pr_metrics.plan import class_key
+from pr_metrics.read.batches import Wanted, header, read_batches
+from pr_metrics.read.files import Source, find_sources
+from pr_metrics.read.values import is_list, to_list, to_number, to_text
+from pr_metrics.slices import in_natural_order
+
+_MOST_FILES = 64
+_MOST_CELLS = 8_000_000
+_MOST_ROWS = 1_000_000
+
+
+class Column:
+    """Each view of the values is None where the column cannot be read in that way."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.name = values.name
+        self.values = values
+        self.hint: Hint | None = hint_of(values.name)
+
+    @cached_property
+    def texts(self) -> pl.Series | None:
+        with suppress(UnreadableError):
+            return to_text(self.values)
+        return None
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return [] if self.texts is None else in_natural_order(self.texts.drop_nulls().unique())
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """The classes, with 1 and true taken as one."""
+        return frozenset(map(class_key, self.classes))
+
+    @cached_property
+    def distinct(self) -> int:
+        plain = self.values if self.values.dtype.is_numeric() else self.texts
+        return 0 if plain is None else plain.drop_nulls().n_unique()
+
+    @cached_property
+    def numbers(self) -> pl.Series | None:
+        """A few cells that are no numbers are left for validation to report."""
+        values = self.values
+        if values.dtype == pl.String:
+            values = values.str.replace(r"^(-?\d+),(\d+(?:[eE][-+]?\d+)?)$", "${1}.${2}")
+        with suppress(UnreadableError):
+            numbers = to_number(values).cast(pl.Float64)
+            numbers = numbers.set(~numbers.is_finite().fill_null(False), None)
+            if numbers.count() > 0.9 * values.count():
+                return numbers
+        return None
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        return self.numbers is not None and (self.numbers != self.numbers.floor()).any()
+
+    @cached_property
+    def is_probability(self) -> bool:
+        return self.numbers is not None and self.numbers.is_between(0, 1).all()
+
+    @cached_property
+    def is_flag(self) -> bool:
+        return 0 < self.distinct <= 2 and self.keys <= {"0", "1"}
+
+    @cached_property
+    def vectors(self) -> pl.Series | None:
+        """Lists of numbers, all of one length."""
+        with suppress(UnreadableError):
+            if self.numbers is None and is_list(self.values):
+                lists = to_list(self.values, numeric=True)
+                lengths = lists.list.len().drop_nulls().unique()
+                if len(lengths) == 1 and lengths[0] > 1 and lists.explode().is_finite().all():
+                    return lists
+        return None
+
+    @cached_property
+    def sets(self) -> pl.Series | None:
+        """Lists of classes."""
+        with suppress(UnreadableError):
+            # A range such as [10, 20) is one class, and so is a name with a comma in it.
+            cells = self.texts.drop_nulls() if self.texts is not None else None
+            if cells is None or cells.str.contains(r"(?s)^\[.*\]$|^\{.*\}$|[|;]").any():
+                return to_list(self.values, numeric=False)
+        return None
+
+    @cached_property
+    def members(self) -> list[str]:
+        if self.sets is None:
+            return []
+        return in_natural_order(self.sets.explode(empty_as_null=False).drop_nulls().unique())
+
+
+@dataclass(frozen=True)
+class Sample:
+    table: str
+    columns: list[Column]
+    rows: int
+    is_whole: bool
+
+
+def read_sample(table: str, names: Sequence[str] | None = None) -> Sample:
+    """Of the named columns, or of all. Raises `DataError`."""
+    options = ReadOptions()
+    try:
+        sources = find_sources(table)
+    except UnreadableError as error:
+        raise DataError(str(error)) from None
+    chosen = sources[:: -(-len(sources) // _MOST_FILES)]
+    names = list(dict.fromkeys(names or _names(chosen, options)))
+    quota = max(min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1)) // len(chosen), 100)
+    wanted = Wanted(tuple(names), options, batch_rows=quota)
+    frames, is_whole = [], len(chosen) == len(sources)
+    for source in chosen:
+        rows = 0
+        for frame in read_batches([source], wanted, _refuse):
+            if rows >= quota:
+                is_whole = False
+                break
+            frames.append(frame)
+            rows += frame.height
+    if not frames:
+        raise DataError(f"{table} has no rows. Give a table of labels and predictions.")
+    columns = [Column(_joined([frame.get_column(name) for frame in frames])) for name in names]
+    return Sample(table, columns, sum(frame.height for frame in frames), is_whole)
+
+
+def _names(sources: Sequence[Source], options: ReadOptions) -> list[str]:
+    """The columns that every file has once, and so a config can name."""
+    found = []
+    for source in sources:
+        try:
+            own = header(source, options)
+        except UnreadableError as error:
+            _refuse(source, error)
+        keys = [name for name, _ in source.keys if name not in own]
+        if own:
+            found.append([name for name in own if name.strip() and own.count(name) == 1] + keys)
+    shared = set.intersection(*map(set, found)) if found else set()
+    return [name for names in found[:1] for name in names if name in shared]
+
+
+def _joined(pieces: list[pl.Series]) -> pl.Series:
+    try:
+        return pl.concat([piece.to_frame() for piece in pieces], how="vertical_relaxed").to_series()
+    except pl.exceptions.PolarsError:
+        raise DataError(
+            f"The files hold different types in the column {pieces[0].name!r}. Give one file."
+        ) from None
+
+
+def _refuse(source: Source, error: UnreadableError) -> None:
+    column = f"column {error.column!r}: " if error.column else ""
+    raise DataError(f"{source.path}: {column}{error}") from None

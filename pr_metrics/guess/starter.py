@@ -1,0 +1,107 @@
+"""The commented config that `init` prints."""
+
+import os
+import re
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.guess.draft import Draft, Entry, lines, spelt
+from pr_metrics.guess.names import words
+from pr_metrics.guess.roles import find_roles
+from pr_metrics.guess.sample import Column, Sample, read_sample
+
+_MOST_SLICINGS = 3
+_MOST_SLICE_VALUES = 25
+
+
+def starter_config(table: str) -> str:
+    """YAML that runs on `table` wherever it is saved. Raises `DataError` or `ConfigError`."""
+    storage.check_location(table)
+    path = table if storage.is_remote(table) else os.path.abspath(os.path.expanduser(table))
+    sample = read_sample(path)
+    draft = find_roles(sample)
+    _add_keys(draft, sample)
+    _add_slices(draft, sample)
+    name = _name(path)
+    seen = f"{sample.rows:,} rows" if sample.is_whole else f"a sample of {sample.rows:,} rows"
+    return "\n".join(
+        [
+            f"# Worked out from {seen}. Check each guess, save this as config.yaml, and run:",
+            "#   pr-metrics evaluate config.yaml",
+            *lines({"name": Entry(name), "task": Entry(draft.task, draft.task_note)}),
+            "datasets:",
+            *lines({name: Entry(path)}, "  "),
+            "columns:",
+            *lines(draft.columns, "  "),
+            *["models:  # a guess: each of these columns is a model"] * bool(draft.models),
+            *lines(draft.models, "  "),
+            *lines(draft.settings),
+            "# gates:  # a gate that fails makes the command exit with 1",
+            f"#   - {spelt(_gate(draft.task))}",
+            "",
+        ]
+    )
+
+
+def _name(path: str) -> str:
+    parts = [part for part in re.split(r"[/\\]", path) if part and not re.search(r"[*?\[{=]", part)]
+    return parts[-1].split(".")[0] or "predictions" if parts else "predictions"
+
+
+def _gate(task: str) -> dict[str, object]:
+    whose = {} if task == "binary" else {"average": "macro"}
+    return {"metric": "recall", **whose, "min": 0.9}
+
+
+def _add_keys(draft: Draft, sample: Sample) -> None:
+    def named(hint: str) -> list[Column]:
+        columns = draft.unused(sample.columns)
+        return [
+            one
+            for one in columns
+            if one.hint == hint and one.distinct and not one.values.has_nulls()
+        ]
+
+    model = next((one for one in named("model") if 1 < one.distinct <= _MOST_SLICE_VALUES), None)
+    if draft.task == "retrieval" and not model:
+        return
+    unique = [one for one in named("id") if _is_unique(one, model)]
+    is_long = model is not None and (
+        draft.task == "retrieval" or any(one.distinct < sample.rows for one in unique)
+    )
+    if model and is_long and not draft.models:
+        draft.take("model", model, "a guess: each model has rows of its own")
+    if draft.task == "retrieval":
+        return
+    if ids := [one for one in unique if "model" in draft.columns or one.distinct == sample.rows]:
+        note = "the report lists the worst mistakes by this"
+        draft.take("id", ids[0], note if sample.is_whole else "a guess: no two rows may share it")
+    for column in named("weight")[:1]:
+        if column.numbers is not None and (column.numbers >= 0).all():
+            # A bare "weight" may as well be a patient's, and would change every number.
+            is_sure = len(words(column.name)) > 1
+            note = "how much a row counts" if is_sure else "if it says how much a row counts"
+            draft.columns["weight"] = Entry(column.name, note, is_suggestion=not is_sure)
+            draft.used.add(column.name)
+
+
+def _is_unique(column: Column, model: Column | None) -> bool:
+    keys = pl.DataFrame({"id": column.texts} | ({"model": model.texts} if model else {}))
+    return keys.n_unique() == keys.height
+
+
+def _add_slices(draft: Draft, sample: Sample) -> None:
+    fitting = [
+        one.name
+        for one in draft.unused(sample.columns)
+        if one.hint in (None, "model")
+        and 1 < one.distinct <= min(_MOST_SLICE_VALUES, sample.rows // 2)
+        and not one.values.dtype.is_temporal()
+        and not one.has_fractions
+        and (one.numbers is None or one.distinct <= 10)
+        and one.sets is None
+    ]
+    if fitting and draft.task != "retrieval":
+        note = "a guess: columns with few values"
+        draft.settings["slices"] = Entry(fitting[:_MOST_SLICINGS], note)

@@ -1,0 +1,72 @@
+"""The task of a table whose columns are named on the command line."""
+
+import polars as pl
+
+from pr_metrics.errors import ConfigError, listed
+from pr_metrics.guess.sample import Column, read_sample
+from pr_metrics.plan import class_key
+
+_STRAY_SHARE = 0.01
+_MOST_WHOLE_CLASSES = 50
+
+
+def guess_task(table: str, label: str, score: str | None, prediction: str | None) -> str:
+    """Raises `ConfigError` where the table could be of two tasks."""
+    if "*" in label:
+        return "multilabel"
+    many_scores = score is not None and "*" in score
+    names = [name for name in (label, None if many_scores else score, prediction) if name]
+    columns = {column.name: column for column in read_sample(table, names).columns}
+    truth, predicted = columns[label], columns.get(prediction or "")
+    if truth.sets is not None:
+        return "multilabel"
+    vectors = columns[score].vectors if score in columns and score else None
+    if many_scores or (vectors is not None and len(vectors.drop_nulls()[0]) > 2):
+        return "multiclass"
+    if predicted is None:
+        return "binary"
+    if truth.distinct <= 2:
+        if predicted.has_fractions and not truth.has_fractions:
+            raise ConfigError(
+                f"The column {predicted.name!r} holds scores, not classes. Give it as --score."
+            )
+        return "multiclass" if _predicts_more_classes(truth, predicted) else "binary"
+    if strays := stray_labels(truth, predicted):
+        raise ConfigError(
+            f"The column {label!r} holds two classes, and also {listed(map(repr, strays), 5)}. "
+            "Give --task multiclass if that is right, or --task binary to find those rows."
+        )
+    return "regression" if is_quantity(truth, predicted) else "multiclass"
+
+
+def is_quantity(truth: Column, predicted: Column) -> bool:
+    """Whether the values are measured. Whole numbers that seldom agree are no classes."""
+    if truth.numbers is None or predicted.numbers is None or truth.distinct <= 2:
+        return False
+    agree = (truth.numbers == predicted.numbers).sum() / len(truth.numbers)
+    many = truth.distinct > _MOST_WHOLE_CLASSES
+    near = (pl.select(pl.corr(truth.numbers, predicted.numbers)).fill_nan(0).item() or 0) > 0.5
+    return truth.has_fractions or predicted.has_fractions or (many and agree < 0.2 and near)
+
+
+def stray_labels(truth: Column, predicted: Column | None) -> list[str]:
+    """The labels beyond the two commonest, where they look like slips in a binary column."""
+    if truth.texts is None or truth.distinct <= 2:
+        return []
+    counts = truth.texts.drop_nulls().alias("class").value_counts()
+    counts = counts.sort("count", "class", descending=[True, False])
+    if predicted is not None and predicted.is_flag and truth.keys > {"0", "1"}:
+        return [name for name in counts["class"] if class_key(name) not in ("0", "1")]
+    rest = counts.slice(2)
+    names = rest["class"].to_list()
+    is_rare = rest["count"].sum() <= max(1, _STRAY_SHARE * counts["count"].sum())
+    is_pair = set(map(class_key, counts["class"].head(2))) == {"0", "1"}
+    never_predicted = predicted is None or not predicted.keys & set(map(class_key, names))
+    if counts["count"].sum() < 20:
+        return names if is_rare and is_pair and never_predicted else []
+    return names if is_rare and (is_pair or never_predicted) else []
+
+
+def _predicts_more_classes(truth: Column, predicted: Column) -> bool:
+    """A small table may lack a class that the model knows. A 0/1 column has no third."""
+    return not truth.is_flag and len(truth.keys | predicted.keys) > 2

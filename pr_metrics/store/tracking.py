@@ -1,0 +1,143 @@
+"""Logs a run's headline metrics, verdict and files to MLflow."""
+
+import hashlib
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from pr_metrics import storage
+from pr_metrics.catalog import find_metric
+from pr_metrics.config.model import Mlflow
+from pr_metrics.errors import ConfigError, StorageError
+
+if TYPE_CHECKING:
+    from pr_metrics.result import Result
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # MLflow prints the run's address on stdout, where --json allows only the manifest.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+}
+_SECRETS = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATABRICKS_TOKEN")
+_LONGEST_NAME = 50
+_LONGEST_TAG = 5000
+
+
+def require_mlflow() -> None:
+    if find_spec("mlflow") is None:
+        raise ConfigError("mlflow: MLflow is not installed. Run: pip install 'pr-metrics[mlflow]'")
+
+
+def log_to_mlflow(settings: Mlflow, result: "Result") -> None:
+    """Makes one MLflow run, which ends as FINISHED only where this run passed."""
+    require_mlflow()
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param
+
+    manifest, now = result.manifest, int(time.time() * 1000)
+    metrics = [Metric(key, value, now, 0) for key, value in _metrics(result)]
+    params = [Param(key, str(manifest[key])) for key in ("name", "as_of")]
+    params.append(Param("task", manifest["config"]["task"]))
+    with _store_failures(settings):
+        client = MlflowClient(settings.tracking_uri)
+        experiment = _experiment(client, settings.experiment or manifest["name"])
+        run = client.create_run(experiment, tags=_tags(result), run_name=manifest["run_id"])
+        status = "KILLED"
+        try:
+            client.log_batch(run.info.run_id, metrics, params, synchronous=True)
+            if manifest["run_dir"]:
+                with _local_copy(manifest["run_dir"]) as folder:
+                    client.log_artifacts(run.info.run_id, folder)
+            status = "FINISHED" if result.passed else "FAILED"
+        finally:
+            client.set_terminated(run.info.run_id, status)
+
+
+def _experiment(client: Any, name: str) -> str:
+    from mlflow.exceptions import MlflowException
+
+    if (found := client.get_experiment_by_name(name)) is None:
+        try:
+            return client.create_experiment(name)
+        except MlflowException:
+            # Another run may have made it meanwhile.
+            if (found := client.get_experiment_by_name(name)) is None:
+                raise
+    return found.experiment_id
+
+
+def _tags(result: "Result") -> dict[str, str]:
+    manifest = result.manifest
+    tags = {
+        "pr_metrics.status": manifest["status"],
+        "pr_metrics.verdict": result.verdict,
+        "pr_metrics.failures": "\n".join(result.failures),
+        "pr_metrics.run_id": manifest["run_id"],
+        "pr_metrics.run_dir": manifest["run_dir"],
+    }
+    return {key: text[:_LONGEST_TAG] for key, text in tags.items() if text}
+
+
+def _metrics(result: "Result") -> Iterator[tuple[str, float]]:
+    """Named DATASET/MODEL/METRIC, with the average, rank or tolerance where there is one."""
+    yield "passed", float(result.passed)
+    if result.manifest["status"] == "invalid":
+        return
+    yield "rows", result.manifest["rows"]
+    yield "failed_checks", len(result.failures)
+    for row in result.headline.iter_rows(named=True):
+        owner = f"{_key(row['dataset'])}/{_key(row['model'])}/"
+        average = f"{row['average']}_" if row.get("average") else ""
+        cut = f"_at_{row['k']}" if row.get("k") else ""
+        if (tolerance := row.get("tolerance")) is not None:
+            cut = f"_within_{tolerance!r}".removesuffix(".0").replace("+", "")
+        for name, value in row.items():
+            if find_metric(name) and value is not None:
+                yield f"{owner}{average}{name}{cut}", value
+
+
+def _key(name: str) -> str:
+    """A name as MLflow takes it. One that had to change gets a digest, so that no two collide."""
+    plain = re.sub(r"[^\w .-]|^[. ]|[. ]$", "_", name)[:_LONGEST_NAME]
+    if plain == name and name:
+        return name
+    return f"{plain}-{hashlib.blake2b(name.encode(), digest_size=4).hexdigest()}"
+
+
+@contextmanager
+def _local_copy(run_dir: str) -> Iterator[str]:
+    """The run's report files, without the folders that only later commands read."""
+    with tempfile.TemporaryDirectory() as folder:
+        for entry in storage.list_folder(run_dir):
+            if not entry.is_folder:
+                content = storage.read_bytes(entry.location)
+                storage.write_bytes(os.path.join(folder, entry.name), content)
+        yield folder
+
+
+@contextmanager
+def _store_failures(settings: Mlflow) -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except Exception as error:
+        # MLflow passes on the errors of whichever database or object store is behind it.
+        cause = storage.without_secrets(str(error).strip() or type(error).__name__)
+        for secret in filter(None, map(os.environ.get, _SECRETS)):
+            cause = cause.replace(secret, "***")
+        raise StorageError(
+            f"MLflow did not take the run: {cause.splitlines()[0][:400]} "
+            "Check mlflow.tracking_uri or MLFLOW_TRACKING_URI, and the experiment."
+        ) from None
