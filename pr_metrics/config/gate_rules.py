@@ -146,6 +146,8 @@ def _evidence(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[t
         reason = f"{gate.metric} of a classifier. Gate precision or recall"
     elif against_rest and (gate.average or (whole and not gate.class_)):
         reason = 'an average over classes that share rows. Gate class: "*"'
+    elif config.task == "retrieval" and gate.class_:
+        reason = "one query, since tests are over queries. Gate an average"
     elif gate.at_least:
         reason = "a threshold that was chosen on the same rows. Give threshold"
     elif gate.aggregate not in (None, "pooled"):

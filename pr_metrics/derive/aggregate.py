@@ -1,6 +1,6 @@
 """Several datasets as one: pooled from their counts, or a mean or the worst of their values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from pr_metrics.catalog import Metric, find_metric
 from pr_metrics.config.gates import Method
 from pr_metrics.derive.comparison import Estimator
 from pr_metrics.derive.measures import ROW_KEYS, Cut, Measures
+from pr_metrics.derive.retrieval import thresholds_of
 from pr_metrics.derive.tasks import measure_sliced
 from pr_metrics.derive.thresholds import chosen_among
 from pr_metrics.derive.uncertainty import EVIDENCE
@@ -30,10 +31,12 @@ class Aggregates:
         self._given = datasets
         self._weights = weights
 
-    def estimator(self, method: Method) -> Estimator:
+    def estimator(self, method: Method, view: Callable[[Measures], Estimator]) -> Estimator:
+        """`view` is applied before values are combined, and after counts are."""
         if method == "pooled":
-            return self.pooled
-        return _Combined(self._alike, method, self._weights, self.pooled.models)
+            return view(self.pooled)
+        views = {name: view(one) for name, one in self._alike.items()}
+        return _Combined(views, method, self._weights, self.pooled.models)
 
     def tables(self, methods: Sequence[Method]) -> dict[str, pl.DataFrame]:
         found = {}
@@ -64,6 +67,12 @@ class Aggregates:
             {name: table for name, table in one.tally.items() if is_counted(name, table)}
             for one in self._given.values()
         ]
+        if "queries" in tallies[0]:
+            # Equal ids in different datasets are different queries.
+            tallies = [
+                {name: table.with_columns(dataset=pl.lit(dataset)) for name, table in t.items()}
+                for dataset, t in zip(self._given, tallies, strict=True)
+            ]
         if any("weight" in table.columns for tally in tallies for table in tally.values()):
             tallies = [{name: with_weights(table) for name, table in t.items()} for t in tallies]
         if len({("marks" in tally, "decisions" in tally) for tally in tallies}) > 1:
@@ -99,8 +108,9 @@ class Aggregates:
                 if all(cut in plan.report.gate_thresholds for plan in plans)
             ),
         }
-        if first.needs.every_score and first.task != "retrieval":
-            shared["thresholds"] = tuple(chosen_among(first, self._tally).tolist())
+        if first.needs.every_score:
+            listed = thresholds_of if first.task == "retrieval" else chosen_among
+            shared["thresholds"] = tuple(listed(first, self._tally).tolist())
         report = first.report.model_copy(update=shared)
         return first.replace(dataset="aggregate", classes=classes, models=models, report=report)
 
@@ -120,7 +130,7 @@ class Aggregates:
 
 @dataclass
 class _Combined:
-    datasets: Mapping[str, Measures]
+    datasets: Mapping[str, Estimator]
     method: Method
     weights: Mapping[str, float] | None
     models: list[str]
@@ -167,4 +177,6 @@ def _combine(
         is_lacking = (value.is_null() & (pl.col("support") > 0)).any()
         combined.append(pl.when(~is_lacking).then(result).fill_nan(None).alias(name))
     sums = [pl.sum(name) for name in ("support", "rows", "measured_on") if name in stacked.columns]
+    if "doubt" in stacked.columns:
+        combined.append(pl.col("doubt").drop_nulls().first())
     return stacked.group_by(keys, maintain_order=True).agg(*sums, *combined)

@@ -5,6 +5,7 @@ import polars as pl
 from pr_metrics.derive.classification import Classification
 from pr_metrics.derive.confusion import binary_decisions
 from pr_metrics.derive.measures import Measures
+from pr_metrics.derive.retrieval import Retrieval
 from pr_metrics.plan import Plan
 from pr_metrics.slices import reslice
 from pr_metrics.tally import Tally, stack
@@ -18,7 +19,7 @@ def measure(plan: Plan, tally: Tally) -> Measures:
 
 def measure_sliced(plan: Plan, tally: Tally) -> Measures:
     """From a tally that is keyed by the reported slices."""
-    return Classification(plan, tally)
+    return (Retrieval if plan.task == "retrieval" else Classification)(plan, tally)
 
 
 def _with_cut_decisions(plan: Plan, tally: Tally) -> Tally:

@@ -106,8 +106,8 @@ def _by_model(
 def _clean(
     frame: pl.DataFrame, model: str | None, plan: Plan, labels: Labels | None, log: Log
 ) -> Rows | None:
-    models = _models(plan, model)
-    _note_arrival(frame, model, plan, log)
+    models = models_of_batch(plan, model)
+    note_arrival(frame, model, plan, log)
     if labels:
         frame, found = labels.attach(frame, plan)
         log.note_files(frame.filter(~found), model, "unlabelled")
@@ -132,7 +132,7 @@ def _clean(
     return rows
 
 
-def _models(plan: Plan, name: str | None) -> dict[str, Model]:
+def models_of_batch(plan: Plan, name: str | None) -> dict[str, Model]:
     if name is None:
         return plan.models
     if not plan.model(name).outputs():
@@ -141,7 +141,7 @@ def _models(plan: Plan, name: str | None) -> dict[str, Model]:
     return {name: plan.model(name)}
 
 
-def _note_arrival(frame: pl.DataFrame, model: str | None, plan: Plan, log: Log) -> None:
+def note_arrival(frame: pl.DataFrame, model: str | None, plan: Plan, log: Log) -> None:
     """The days and ids that came, whether or not their rows are counted."""
     if plan.window:
         days = frame[DAY].to_physical()

@@ -1,0 +1,245 @@
+"""The measures of a retrieval task. The query is the class, and the unit of every test."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pr_metrics import slices
+from pr_metrics.catalog import ALWAYS, Array, Metric, divide, metric
+from pr_metrics.derive.measures import ROW_KEYS, Cut
+from pr_metrics.derive.retrieval_cutoffs import best, sensitivity
+from pr_metrics.derive.retrieval_queries import AVERAGES, AtCuts, Mean, QueryTable
+from pr_metrics.derive.thresholds import chosen_among
+from pr_metrics.derive.uncertainty import EVIDENCE, wilson
+from pr_metrics.limits import enforce
+from pr_metrics.plan import Plan
+from pr_metrics.tally import Tally, models_in, of_model
+
+_ROUNDING = 1e-12
+
+
+class Retrieval:
+    """See `Measures`, and `passes.ranking` for the tally."""
+
+    def __init__(self, plan: Plan, tally: Tally) -> None:
+        self.plan = plan
+        self.tally = tally
+        self.models = models_in(tally, plan.models)
+        self._tallies = {model: of_model(tally, model) for model in self.models}
+        self._of = {model: QueryTable(plan, own) for model, own in self._tallies.items()}
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return self._tables
+
+    @cached_property
+    def _tables(self) -> dict[str, pl.DataFrame]:
+        found: dict[str, list[pl.DataFrame]] = {}
+        for model in self.models:
+            for name, table in self._tables_of(model).items():
+                found.setdefault(name, []).append(
+                    table.drop("key").with_columns(model=pl.lit(model))
+                )
+        return {name: pl.concat(tables) for name, tables in found.items()}
+
+    def estimates(self, model: str, metric: Metric, cut: Cut) -> pl.DataFrame:
+        """Also `doubt`: why a row cannot be trusted, or null. One query has no evidence."""
+        table, cuts = self._of[model], self._at(model, cut)
+        means = table.means(metric, cuts)
+        evidence = [table.evidence(metric, mean) for mean in means]
+        own = metric.denominator(cuts.cells)[table.query_of]
+        columns = {
+            "value": [table.values(metric, cuts)[table.query_of], *(one.value for one in means)],
+            "measured_on": [own, table.summed(own), means[-1].total],
+            **{name: [None, *(one[name] for one in evidence)] for name in EVIDENCE},
+            **_sizes(table),
+        }
+        found = _frame(table, columns).cast({"measured_on": pl.Int64, "rows": pl.Int64})
+        return found.with_columns(doubt=self._doubt(model))
+
+    def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None:
+        """Student's paired test; for the micro average, the same on its linear part.
+
+        `only_model_right` counts the queries on which the model is better.
+        """
+        baseline, table = self.plan.baseline, self._of[model]
+        if baseline not in self._of or not _same_queries(table, self._of[baseline]):
+            return None
+        other = self._of[baseline]
+        own_cuts, other_cuts = self._at(model, cut), self._at(baseline, cut)
+        gains = (table.values(metric, own_cuts), other.values(metric, other_cuts))
+        gain = (np.nan_to_num(gains[0]) - np.nan_to_num(gains[1]))[table.query_of]
+        better, worse = table.summed(gain > _ROUNDING), table.summed(gain < -_ROUNDING)
+        columns: dict[str, list[Array | None]] = {}
+        pairs = zip(table.means(metric, own_cuts), other.means(metric, other_cuts), strict=True)
+        for after, before in pairs:
+            count = table.summed((after.bottom > 0) | (before.bottom > 0))
+            freedom = np.where(count > 1, count - 1, np.nan)
+            influence = table.influence(after) - scale * other.influence(before)
+            variance = table.summed(influence**2) * divide(count, freedom)
+            step = _least_move(table, after, before)
+            # That all queries differ alike does not prove that the next one would.
+            variance = np.where(variance < _ROUNDING**2, step**2, variance)
+            found = {"variance": variance, "step": step, "freedom": freedom}
+            found |= {"only_model_right": better, "only_baseline_right": worse}
+            for name, values in found.items():
+                columns.setdefault(name, [None]).append(values)
+        found_rows = _frame(table, columns).select(*ROW_KEYS, *columns)
+        return found_rows.with_columns(pl.col("^only_.*$").cast(pl.Int64))
+
+    def _at(self, model: str, cut: Cut) -> AtCuts:
+        if cut.threshold is None:
+            return self._of[model].at_ranks([cut.k])
+        return self._of[model].at_thresholds(np.array([cut.threshold]))
+
+    def _doubt(self, model: str) -> pl.Expr:
+        doubt = pl.lit(None, pl.String)
+        if (unplaced := self._tallies[model].get("unplaced")) is None:
+            return doubt
+        counts = unplaced.filter(pl.col("slice") == slices.OVERALL)["column"].value_counts()
+        for column, count in counts.sort("column").rows():
+            reason = (
+                f"the {column} of {count:,} judged quer{'y' if count == 1 else 'ies'} is unknown, "
+                f"so this slice may be incomplete. Add {column} to the judgments."
+            )
+            is_sliced = pl.col("slice_by").list.contains(pl.lit(column))
+            doubt = pl.when(is_sliced).then(pl.lit(reason)).otherwise(doubt)
+        return doubt
+
+    def _tables_of(self, model: str) -> dict[str, pl.DataFrame]:
+        plan, table = self.plan, self._of[model]
+        among = thresholds_of(plan, self._tallies[model])
+        thresholds = np.union1d(among, plan.report.gate_thresholds)
+        ranks = np.array(plan.needs.ranks, float)
+        owners = len(table.query_of) + len(AVERAGES) * len(table.sizes)
+        cuts = 1 + len(ranks) + len(thresholds)
+        what = f"report rows ({owners:,} queries and averages of slices, {cuts:,} cut-offs)"
+        enforce(plan, "report_rows", owners * cuts, what)
+
+        blocks = [table.at_ranks([None, *plan.needs.ranks])]
+        blocks += [table.at_thresholds(thresholds)] if len(thresholds) else []
+        parts = [self._metric_columns(table, block) for block in blocks]
+        columns = {
+            name: [
+                None if pieces[0] is None else np.concatenate(pieces, axis=1)
+                for pieces in zip(*(part[name] for part in parts), strict=True)
+            ]
+            for name in parts[0]
+        }
+        no_rank, no_threshold = np.full(len(thresholds), np.nan), np.full(len(ranks) + 1, np.nan)
+        k = np.concatenate([[np.nan], ranks, no_rank])
+        threshold = np.concatenate([no_threshold, thresholds])
+        keys = {"k": [k] * 3, "threshold": [threshold] * 3}
+        metrics = _frame(table, columns | keys | _sizes(table))
+        found = {"metrics": metrics.cast({"k": pl.Int64, "rows": pl.Int64})}
+
+        kinds = {"rank": (k, plan.needs.ranks), "threshold": (threshold, among)}
+        kinds = {kind: (at, np.isin(at, listed)) for kind, (at, listed) in kinds.items()}
+        found["summary"] = self._summary(table, columns, *kinds["threshold"])
+        f1 = np.concatenate([table.values(metric("f1"), block) for block in blocks], axis=1)
+        cutoffs = [
+            _cutoffs(table, f1[:, chosen], at[chosen]).with_columns(kind=pl.lit(kind))
+            for kind, (at, chosen) in kinds.items()
+            if chosen.any()
+        ]
+        return found | ({"cutoffs": pl.concat(cutoffs)} if cutoffs else {})
+
+    def _metric_columns(self, table: QueryTable, cuts: AtCuts) -> dict[str, list]:
+        columns: dict[str, list] = {}
+        for name, cell in cuts.cells.items():
+            own = cell[table.query_of]
+            columns[name] = [own, table.summed(own), None]
+        for entry in map(metric, self.plan.report.metrics):
+            means = table.means(entry, cuts)
+            own = table.values(entry, cuts)[table.query_of]
+            columns[entry.name] = [own, *(mean.value for mean in means)]
+            if entry.name in ALWAYS:
+                low, high = zip(*(wilson(table.evidence(entry, m)) for m in means), strict=True)
+                values = [mean.value for mean in means]
+                # Rounding must not leave a value of 0 or 1 outside its own interval.
+                columns[f"{entry.name}_low"] = [None, *np.minimum(low, values)]
+                columns[f"{entry.name}_high"] = [None, *np.maximum(high, values)]
+        return columns
+
+    def _summary(
+        self, table: QueryTable, columns: Mapping[str, list], thresholds: Array, chosen: Array
+    ) -> pl.DataFrame:
+        bests = [best(f1[:, chosen], thresholds[chosen]) for f1 in columns["f1"]]
+        summary = {
+            "support": _sizes(table)["support"],
+            "best_f1": [value[:, None] for value, _ in bests],
+            "best_f1_threshold": [at[:, None] for _, at in bests],
+        }
+        for entry in map(metric, self.plan.report.metrics):
+            if entry.needs != "counts":
+                summary[entry.name] = [values[:, :1] for values in columns[entry.name]]
+        return _frame(table, summary)
+
+
+def thresholds_of(plan: Plan, tally: Tally) -> Array:
+    """The configured thresholds, rising. With `thresholds: all`, the tally's distinct scores."""
+    nothing = pl.DataFrame(schema={"reached": pl.Float64})
+    return chosen_among(plan, {"scores": tally.get("query_scores", nothing)})
+
+
+def _same_queries(one: QueryTable, other: QueryTable) -> bool:
+    return one.names.equals(other.names) and np.array_equal(one.query_of, other.query_of)
+
+
+def _least_move(table: QueryTable, after: Mean, before: Mean) -> Array:
+    """The least that one query adds to a difference. Where none adds any, the most one could."""
+    moves = np.abs(after.top - before.top)
+    least = np.minimum.reduceat(np.where(moves > _ROUNDING, moves, np.inf), table.starts, axis=0)
+    return np.where(np.isinf(least), table.step(after), divide(least, after.total))
+
+
+def _sizes(table: QueryTable) -> dict[str, list]:
+    columns = {}
+    for name, column in (("support", "relevant"), ("rows", "rows")):
+        own = table.column(column)[table.query_of]
+        columns[name] = [own, *[table.summed(own)] * len(AVERAGES)]
+    return columns
+
+
+def _cutoffs(table: QueryTable, f1: Array, among: Array) -> pl.DataFrame:
+    members, means = sensitivity(table, f1, among)
+    columns = {
+        name: [members[name][:, None] if name in members else None, None, values[:, None]]
+        for name, values in means.items()
+    }
+    return _frame(table, columns).filter(pl.col("average").ne_missing("micro"))
+
+
+def _frame(table: QueryTable, columns: Mapping[str, Sequence[Array | None]]) -> pl.DataFrame:
+    """Each slice's queries, then its averages, each at every cut.
+
+    A column is given as members by cuts, then as slices by cuts for each average; None is null.
+    """
+    members, count = len(table.query_of), len(table.sizes)
+    width = max(one.shape[-1] for pieces in columns.values() for one in pieces if one is not None)
+    ends = table.starts + table.sizes + len(AVERAGES) * np.arange(count)
+    places = [np.arange(members) + len(AVERAGES) * table.slice_of.astype(np.int64)]
+    places += [ends + place for place in range(len(AVERAGES))]
+
+    def laid_out(pieces: Sequence, shape: tuple[int, ...], kind: type) -> Array:
+        block: Array = np.empty((members + count * len(AVERAGES), *shape), kind)
+        for rows, piece in zip(places, pieces, strict=True):
+            block[rows] = np.nan if piece is None else piece
+        return block
+
+    def key(values: pl.Series, of_members: object, *of_averages: object) -> pl.Series:
+        return values.gather(laid_out([of_members, *of_averages], (), np.uint32).repeat(width))
+
+    names = table.names.extend_constant(None, 1).alias("class")
+    each, none = np.arange(count), len(table.names)
+    keys = [
+        *(key(column, table.slice_of, each, each) for column in table.slices),
+        key(names, table.query_of, none, none),
+        key(pl.Series("average", [None, *AVERAGES]), 0, 1, 2),
+    ]
+    numbers = (
+        pl.Series(name, laid_out(pieces, (width,), float).ravel(), nan_to_null=True)
+        for name, pieces in columns.items()
+    )
+    return pl.DataFrame([*keys, *numbers])

@@ -1,0 +1,159 @@
+"""One model's numbers, as arrays of queries by cuts, and their averages over each slice."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pr_metrics import slices
+from pr_metrics.catalog import Array, Cells, Metric, combine, divide
+from pr_metrics.derive.averages import filled
+from pr_metrics.derive.counts import dense, level_of, met
+from pr_metrics.derive.uncertainty import as_proportion
+from pr_metrics.plan import Plan
+from pr_metrics.tally import Tally
+
+AVERAGES = ("micro", "macro")
+
+
+@dataclass(frozen=True)
+class AtCuts:
+    """What each query has up to each of some cuts. At thresholds there are only the cells."""
+
+    cells: Cells
+    ranked: dict[str, tuple[Array, Array]]
+    """Numerator and denominator of each measure of a ranking."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    """An average as a ratio of two sums over a slice's queries: members by cuts, slices by cuts."""
+
+    top: Array
+    bottom: Array
+    total: Array
+    value: Array
+
+
+class QueryTable:
+    """A member is a query within one slice. Members are sorted by slice, then by query."""
+
+    def __init__(self, plan: Plan, tally: Tally) -> None:
+        self._plan, self._tally = plan, tally
+        # Datasets that are pooled may use one id for different queries.
+        self._ids = [name for name in ("dataset", "query") if name in tally["queries"].columns]
+        order = [*self._ids[:-1], *slices.natural(pl.col("query"))]
+        overall = tally["queries"].filter(pl.col("slice") == slices.OVERALL)
+        self.queries = overall.sort(order, nulls_last=True).with_row_index("place")
+        self.names = self.queries.select(pl.concat_str(self._ids, separator="/")).to_series()
+        self.slices = slices.describe(tally["queries"]["slice"], plan.report.slicings)
+        members = self._placed(tally["queries"].select("slice", *self._ids))
+        keys = self.slices.select(slice="key").with_row_index("slice_place")
+        members = members.join(keys, on="slice").sort("slice_place", "place")
+        self.query_of = members["place"].to_numpy()
+        self.slice_of = members["slice_place"].to_numpy()
+        self.sizes = np.bincount(self.slice_of)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+
+    def column(self, name: str) -> Array:
+        return self.queries[name].to_numpy().astype(float)[:, None]
+
+    def summed(self, of_members: Array) -> Array:
+        return np.add.reduceat(of_members, self.starts, axis=0, dtype=float)
+
+    def at_ranks(self, ranks: list[int | None]) -> AtCuts:
+        """None stands for everything returned."""
+        table, shape = self._ranks, (self.queries.height, len(ranks))
+        places = pl.DataFrame({"k": ranks}, {"k": pl.Int64}).with_row_index("cut")
+        table = table.join(places, on="k", nulls_equal=True)
+        if table.height != shape[0] * shape[1]:
+            raise LookupError(f"the tally has no counts at the ranks {ranks}")
+        cell = table["place"].to_numpy(), table["cut"].to_numpy()
+        hits, precisions, gain, ideal = (
+            dense(cell, shape, table[name].to_numpy())
+            for name in ("hits", "precisions", "gain", "ideal_gain")
+        )
+        k, relevant, one = np.array(ranks, float), self.column("relevant"), np.ones(shape)
+        # A place up to k that stays empty is a wrong result, as in trec_eval.
+        returned = np.where(np.isnan(k), self.column("rows"), k)
+        ranked = {
+            "average_precision": (precisions, relevant),
+            "reciprocal_rank": (hits > 0, np.maximum(self.column("first_hit"), one)),
+            "ndcg": (gain, ideal),
+            "hit_rate": (hits > 0, one),
+            "r_precision": (np.where(np.isnan(k), self.column("early_hits"), np.nan), relevant),
+        }
+        return AtCuts({"tp": hits, "fp": returned - hits, "fn": relevant - hits}, ranked)
+
+    def at_thresholds(self, thresholds: Array) -> AtCuts:
+        table, rule = self._of_overall("query_scores"), self._plan.rule
+        cell = table["place"].to_numpy(), level_of(table, thresholds, rule)
+        shape = self.queries.height, len(thresholds) + 1
+        kept, hits = (met(dense(cell, shape, table[n].to_numpy()), rule) for n in ("rows", "hits"))
+        return AtCuts({"tp": hits, "fp": kept - hits, "fn": self.column("relevant") - hits}, {})
+
+    def values(self, metric: Metric, cuts: AtCuts) -> Array:
+        """NaN where undefined. Where trec_eval has a 0 for that, so do we, by default."""
+        if metric.needs == "counts":
+            top, bottom = _terms(metric, cuts.cells)
+        elif metric.name in cuts.ranked:
+            top, bottom = cuts.ranked[metric.name]
+        else:
+            return np.full(cuts.cells["tp"].shape, np.nan)
+        if metric.name == "precision":
+            is_zero = self.column("rows") == 0
+        else:
+            is_zero = np.array(self._plan.report.zero_division == 0)
+        return divide(top, np.where(is_zero & (bottom == 0), 1, bottom))
+
+    def means(self, metric: Metric, cuts: AtCuts) -> list[Mean]:
+        """In the order of `AVERAGES`. A measure of a ranking has no micro average."""
+        zero_division = self._plan.report.zero_division
+        values = self.values(metric, cuts)
+        nothing = np.zeros(values.shape)
+        pooled = _terms(metric, cuts.cells) if metric.needs == "counts" else (nothing, nothing)
+        micro = self._mean(*pooled)
+        if metric.needs == "counts":
+            micro = Mean(micro.top, micro.bottom, micro.total, filled(micro.value, zero_division))
+            values = filled(values, zero_division)
+        elif metric.name in cuts.ranked:
+            is_measured = ~np.isnan(cuts.ranked[metric.name][0].astype(float))
+            values = np.where(is_measured, filled(values, zero_division), np.nan)
+        return [micro, self._mean(np.nan_to_num(values), ~np.isnan(values))]
+
+    def influence(self, mean: Mean) -> Array:
+        """How far each member moves its slice's average. Queries are the independent draws."""
+        return divide(mean.top - mean.value[self.slice_of] * mean.bottom, mean.total[self.slice_of])
+
+    def step(self, mean: Mean) -> Array:
+        """How far one more query could move the average."""
+        return divide(self.summed(mean.bottom**2), mean.total**2)
+
+    def evidence(self, metric: Metric, mean: Mean) -> dict[str, Array]:
+        variance = self.summed(self.influence(mean) ** 2)
+        return as_proportion(metric, mean.value, variance, self.step(mean))
+
+    def _mean(self, top: Array, bottom: Array) -> Mean:
+        top, bottom = top[self.query_of], bottom[self.query_of].astype(float)
+        total = self.summed(bottom)
+        return Mean(top, bottom, total, divide(self.summed(top), total))
+
+    @cached_property
+    def _ranks(self) -> pl.DataFrame:
+        return self._of_overall("query_ranks")
+
+    def _of_overall(self, name: str) -> pl.DataFrame:
+        if name not in self._tally:
+            # None of the model's queries is judged.
+            kinds = {"place": pl.UInt32, "reached": pl.Float64, "rows": pl.Int64, "hits": pl.Int64}
+            return pl.DataFrame(schema=kinds)
+        return self._placed(self._tally[name].filter(pl.col("slice") == slices.OVERALL))
+
+    def _placed(self, table: pl.DataFrame) -> pl.DataFrame:
+        return table.join(self.queries.select(*self._ids, "place"), on=self._ids)
+
+
+def _terms(metric: Metric, cells: Cells) -> tuple[Array, Array]:
+    hits = combine(cells, metric.hits)
+    return hits, hits + combine(cells, metric.misses)

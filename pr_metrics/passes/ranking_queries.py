@@ -1,0 +1,124 @@
+"""The queries of a dataset: a number for each, and the slice that it lies in."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.count.tabulate import slice_key
+from pr_metrics.limits import enforce
+from pr_metrics.plan import Plan
+from pr_metrics.read.batches import FILE
+from pr_metrics.read.coded import Coded, code
+from pr_metrics.read.headers import ROW
+from pr_metrics.read.ids import as_ids
+from pr_metrics.validate.findings import EXAMPLES, shown
+from pr_metrics.validate.log import Log
+
+QUERY, ITEM, GRADE = "query", "item", "grade"
+_UNKNOWN = -1
+
+
+def as_text(ids: pl.Series) -> pl.Series:
+    """The id 7 is one id, as a number or as text."""
+    return ids if ids.dtype == pl.String else as_ids(ids).cast(pl.String)
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where each run of equal rows starts, and then where the last one ends."""
+    changes = np.ones(len(columns[0]) + 1, bool)
+    changes[1:-1] = columns[0][1:] != columns[0][:-1]
+    for column in columns[1:]:
+        changes[1:-1] |= column[1:] != column[:-1]
+    return np.flatnonzero(changes)
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The places from each start on, end to end."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+class Queries:
+    """Numbers rise from 0 as queries are met."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._numbers: dict[str | None, int] = {}
+        self._values: dict[str, dict[str | None, int]] = {name: {} for name in plan.slice_columns}
+        self._places = {name: np.zeros(0, np.int32) for name in plan.slice_columns}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def names(self) -> pl.Series:
+        return pl.Series(QUERY, list(self._numbers), pl.String)
+
+    def number(self, ids: pl.Series) -> Array:
+        # A query's rows mostly stand together, so one of each run is looked up.
+        starts = np.flatnonzero(ids.ne_missing(ids.shift()).to_numpy())
+        heads = code(as_text(ids.gather(starts)))
+        numbers = _numbered(heads.values, self._numbers)[heads.codes]
+        return np.repeat(numbers, np.diff(starts, append=len(ids)))
+
+    def place(
+        self, frame: pl.DataFrame, numbers: Array, columns: Mapping[str, Coded], log: Log
+    ) -> None:
+        """Notes each query's slice values, and reports the rows that give it another."""
+        for name, column in columns.items():
+            values = _numbered(column.values, self._values[name])[column.codes]
+            enforce(self._plan, "slices", len(self._values[name]), f"values of {name!r}")
+            places = self._grown(name)
+            new = np.flatnonzero(places[numbers] == _UNKNOWN)[::-1]
+            places[numbers[new]] = values[new]
+            if len(rows := np.flatnonzero(places[numbers] != values)):
+                cases = frame.select(FILE, ROW)[rows]
+                self._report(cases.with_columns(query=numbers[rows], value=values[rows]), name, log)
+
+    def slices(self, count: int) -> pl.DataFrame:
+        """The first `count` queries, each with its slice in every slicing that is counted."""
+        columns = {}
+        for name, values in self._values.items():
+            places = self._grown(name)[:count]
+            null = values.get(None, len(values))
+            columns[name] = Coded.of(np.where(places == _UNKNOWN, null, places), [*values, None])
+        tables = []
+        for slicing in self._plan.needs.slicings:
+            key = slice_key(slicing, [columns[name] for name in slicing], count)
+            keys = key.values.gather(np.broadcast_to(key.codes, count).astype(np.uint32))
+            enforce(self._plan, "slices", keys.n_unique(), f"slices by {', '.join(slicing)}")
+            tables.append(pl.DataFrame({QUERY: np.arange(count, dtype=np.int32), "slice": keys}))
+        return pl.concat(tables)
+
+    def unplaced(self, count: int) -> Iterator[tuple[str, Array]]:
+        """Each slice column with those of the first `count` queries that no row gave a value."""
+        for name in self._values:
+            if len(numbers := np.flatnonzero(self._grown(name)[:count] == _UNKNOWN)):
+                yield name, numbers.astype(np.int32)
+
+    def _grown(self, name: str) -> Array:
+        if lacking := len(self) - len(self._places[name]):
+            self._places[name] = np.append(self._places[name], np.full(lacking, _UNKNOWN, np.int32))
+        return self._places[name]
+
+    def _report(self, cases: pl.DataFrame, name: str, log: Log) -> None:
+        queries, values = list(self._numbers), list(self._values[name])
+        for (index,), of_file in cases.group_by(FILE):
+            firsts = of_file.unique(QUERY, keep="first", maintain_order=True).head(EXAMPLES)
+            log.findings.add(
+                "one_slice_per_query",
+                "values differ within one query, and a query lies in one slice. "
+                "Correct them, or slice by a column that describes the query.",
+                file=log.sources[index].path,
+                column=name,
+                failures=of_file.height,
+                examples=[
+                    f"{shown(values[value])} (row {row}; query {shown(queries[query])} also has "
+                    f"{shown(values[self._places[name][query]])})"
+                    for row, query, value in firsts.select(ROW, QUERY, "value").rows()
+                ],
+            )
+
+
+def _numbered(names: Iterable[str | None], known: dict[str | None, int]) -> Array:
+    return np.array([known.setdefault(name, len(known)) for name in names], np.int32)

@@ -1,0 +1,129 @@
+"""From a dataset's result files to checked rows, with the query as a number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import Array
+from pr_metrics.config.data import Model
+from pr_metrics.count.decide import reached
+from pr_metrics.errors import UnreadableError
+from pr_metrics.passes.ranking_judgments import Judgments, grades_of, has_label, untyped_columns
+from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries, as_text
+from pr_metrics.plan import Plan
+from pr_metrics.read.batches import FILE, Wanted
+from pr_metrics.read.coded import Coded
+from pr_metrics.read.forms import Converter
+from pr_metrics.read.headers import ROW
+from pr_metrics.read.wanted import wanted_predictions
+from pr_metrics.schemas.predictions import Rules
+from pr_metrics.validate.checks import check_fields
+from pr_metrics.validate.clean import Part, model_batches, models_of_batch, note_arrival
+from pr_metrics.validate.log import Log
+from pr_metrics.validate.own_schema import check_own_schema
+
+GROUP = "group"
+"""Numbers the sets of models that share rows: one set in a wide table, else one per model."""
+
+
+def score_column(place: int) -> str:
+    """Of the model at `place` in its group."""
+    return f"score {place}"
+
+
+def reached_column(place: int) -> str:
+    return f"reached {place}"
+
+
+@dataclass
+class _Converted:
+    converter: Converter
+    scores: list[Array]
+    slices: dict[str, Coded]
+
+
+class Results:
+    def __init__(self, plan: Plan, queries: Queries, judgments: Judgments | None, log: Log) -> None:
+        if judgments and plan.columns.label in getattr(plan.user_schema, "columns", ()):
+            # That column of the user's schema is checked on the judgments.
+            plan = plan.replace(user_schema=plan.user_schema.remove_columns([plan.columns.label]))
+        self._plan, self._queries, self._judgments, self._log = plan, queries, judgments, log
+        self.groups: dict[tuple[str, ...], int] = {}
+
+    def read(self, part: Part) -> Iterator[pl.DataFrame]:
+        """Query, item, GROUP, FILE, ROW, each model's scores, and the grade where it is here."""
+        for model, frame in model_batches(self._plan, part, self._wanted(), self._log):
+            try:
+                if (rows := self._checked(frame, model)) is not None:
+                    yield rows
+            except UnreadableError as error:
+                self._log.refuse_batch(frame, error)
+
+    def _wanted(self) -> Wanted:
+        wanted, columns = wanted_predictions(self._plan), self._plan.columns
+        if not self._judgments:
+            return replace(wanted, numeric=wanted.numeric | {columns.label or ""})
+        scores = [model.score for model in (*self._plan.models.values(), self._plan.default_model)]
+        needed = {columns.query, columns.item, columns.model, wanted.time, *scores}
+        return replace(wanted, optional=wanted.optional | (self._judgments.slice_columns - needed))
+
+    def _checked(self, frame: pl.DataFrame, model: str | None) -> pl.DataFrame | None:
+        plan, log = self._plan, self._log
+        models = models_of_batch(plan, model)
+        note_arrival(frame, model, plan, log)
+        if plan.null_label == "skip" and not self._judgments:
+            labelled = has_label(frame[plan.columns.label or ""])
+            log.note_files(frame.filter(~labelled), model, "null_label")
+            if not (frame := frame.filter(labelled)).height:
+                return None
+        converted = self._converted(frame, models)
+        failures = list(check_fields(converted.converter.fields, Rules.of(plan)))
+        if plan.user_schema is not None:
+            untyped = untyped_columns(frame, log)
+            failures += check_own_schema(plan.user_schema, frame, untyped, plan.read.date_format)
+        if failures:
+            if not (frame := log.without(frame, failures, model)).height:
+                return None
+            converted = self._converted(frame, models)
+        numbers = self._queries.number(frame[plan.columns.query or ""])
+        self._queries.place(frame, numbers, converted.slices, log)
+        self._note_rows(frame, numbers, model)
+        columns = {QUERY: numbers}
+        for place, (name, scores) in enumerate(zip(models, converted.scores, strict=True)):
+            log.note_range(frame, name, "scores", scores)
+            columns[score_column(place)] = scores
+            if plan.needs.thresholds or plan.needs.every_score:
+                # Now, since the next file's scores may have another precision.
+                levels = reached(scores, plan)
+                columns[reached_column(place)] = levels.values.to_numpy()[levels.codes]
+        if not self._judgments:
+            columns[GRADE] = grades_of(frame[plan.columns.label or ""])
+        group = self.groups.setdefault(tuple(models), len(self.groups))
+        columns[GROUP] = np.full(frame.height, group, np.uint16)
+        items = as_text(frame[plan.columns.item or ""]).alias(ITEM)
+        return pl.DataFrame(columns).hstack([items, frame[FILE], frame[ROW]])
+
+    def _converted(self, frame: pl.DataFrame, models: dict[str, Model]) -> _Converted:
+        plan = self._plan
+        converter = Converter(frame, plan)
+        converter.key(plan.columns.query or "")
+        converter.key(plan.columns.item or "")
+        if not self._judgments:
+            converter.numbers(plan.columns.label or "", "number")
+        scores = [converter.numbers(model.score or "", "score") for model in models.values()]
+        slices = {
+            name: converter.slice(name)
+            for name in plan.slice_columns
+            if name in frame.columns or isinstance(plan.bins.get(name), str)
+        }
+        return _Converted(converter, scores, slices)
+
+    def _note_rows(self, frame: pl.DataFrame, numbers: Array, model: str | None) -> None:
+        files = frame.select(FILE)
+        if self._judgments and numbers.max() >= self._judgments.queries:
+            judged = numbers < self._judgments.queries
+            self._log.note_files(files.filter(~judged), model, "unjudged")
+            files = files.filter(judged)
+        self._log.note_files(files, model, "counted")
