@@ -18,7 +18,6 @@ class Job:
     """Work that reads rows and returns a tally. It can be pickled and run on any machine."""
 
     name: str
-    files: int
     work: Callable[[], Tally]
 
     def __call__(self) -> Tally:

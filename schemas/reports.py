@@ -145,7 +145,7 @@ def report_schema(name: str, columns: Sequence[str]) -> pa.DataFrameSchema:
     kinds = {column: TABLES[name].get(column, pl.Float64) for column in columns}
     return pa.DataFrameSchema(
         {column: pa.Column(kind, nullable=True) for column, kind in kinds.items()},
-        checks=[holds],
+        checks=[holds] if rules else [],
         strict=True,
         ordered=True,
         name=name,

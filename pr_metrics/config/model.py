@@ -22,6 +22,7 @@ from pr_metrics.config.values import (
     Weight,
     as_list,
 )
+from pr_metrics.storage import check_location
 from pr_metrics.thresholds import Rule
 
 Task = Literal["binary", "multiclass", "multilabel", "retrieval", "regression"]
@@ -222,4 +223,5 @@ class Config(Section):
     def with_output(self, output: str | PathLike[str] | None) -> "Config":
         """The config as a command runs it: with `output`, else its own, else `reports`."""
         folder = fspath(output) if output else self.output or "reports"
+        check_location(folder)
         return self.model_copy(update={"output": folder if "://" in folder else abspath(folder)})

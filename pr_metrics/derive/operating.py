@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from pr_metrics.catalog import metric
-from pr_metrics.config.gates import OperatingPoint
-from pr_metrics.derive.measures import Measures
+from pr_metrics.catalog import Metric, metric
+from pr_metrics.config.gates import Floor, OperatingPoint
+from pr_metrics.derive.measures import Cut, Measures
+from pr_metrics.derive.uncertainty import EVIDENCE
 
 _KEYS = ("model", "slice_by", "slice_values", "class", "average")
 _ROUNDING = 1e-12
@@ -46,3 +47,23 @@ def _aim(point: OperatingPoint) -> pl.Expr:
     if point.costs:
         return pl.col("fp") * point.costs.false_alarm + pl.col("fn") * point.costs.miss
     return pl.col(metric(point.best or "").name)
+
+
+class AtFloor:
+    """An estimator of a metric's best value among the thresholds that keep a floor."""
+
+    def __init__(self, measures: Measures, floor: Floor) -> None:
+        self._measures, self._floor = measures, floor
+        self.models = measures.models
+
+    def estimates(self, model: str, entry: Metric, cut: Cut) -> pl.DataFrame:
+        point = OperatingPoint(best=entry.name, at_least=self._floor)
+        best = operating_points(self._measures, [point]).filter(pl.col("model") == model)
+        # The rows of the class do not depend on the threshold, so they are its support.
+        rows = self._measures.estimates(model, metric("recall"), cut).drop("value")
+        chosen = best.select(*_KEYS[1:], "threshold", "value")
+        rows = rows.with_columns(pl.lit(None, pl.Float64).alias(name) for name in EVIDENCE)
+        return rows.join(chosen, on=_KEYS[1:], how="left", nulls_equal=True, maintain_order="left")
+
+    def paired(self, model: str, entry: Metric, cut: Cut, scale: float) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Gates: the rows that should be there, and the verdict on them."""

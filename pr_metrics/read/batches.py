@@ -50,6 +50,15 @@ def header(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> 
         return columnar.header(source)
 
 
+def row_groups(source: Source) -> list[int]:
+    """None for a damaged file, which is reported when it is read."""
+    try:
+        with _reading(source):
+            return columnar.row_groups(source)
+    except UnreadableError:
+        return []
+
+
 def read_batches(
     sources: Sequence[Source], wanted: Wanted, refuse: Refuse, span: Span | None = None
 ) -> Iterator[pl.DataFrame]:

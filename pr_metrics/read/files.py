@@ -81,13 +81,13 @@ def is_gzip(path: str) -> bool:
     return path.lower().endswith((".gz", ".gzip"))
 
 
-def _format_of(path: str) -> Format | None:
+def format_of(path: str) -> Format | None:
     name = os.path.splitext(path)[0] if is_gzip(path) else path
     return _FORMATS.get(os.path.splitext(name)[1].lower())
 
 
 def _may_be_table(name: str) -> bool:
-    return not _NOT_A_TABLE.fullmatch(name) or _format_of(name) is not None
+    return not _NOT_A_TABLE.fullmatch(name) or format_of(name) is not None
 
 
 def _sources(tree: Tree, top: Node, format: Format | None) -> Iterator[tuple[str, Source]]:
@@ -120,7 +120,7 @@ def _sources(tree: Tree, top: Node, format: Format | None) -> Iterator[tuple[str
 def _file_source(node: Node, format: Format | None) -> Source:
     if not node.stamp:
         raise UnreadableError(f"{node.path} is a broken link, or not a regular file.")
-    format = format or _format_of(node.path)
+    format = format or format_of(node.path)
     if format is None:
         raise UnreadableError(
             f"The name of {node.path} does not tell its format. Set the dataset's `format`, "

@@ -1,0 +1,1 @@
+"""What is kept between runs: run folders, their history, and the cache."""

@@ -1,0 +1,5 @@
+import sys
+
+from pr_metrics.cli import main
+
+sys.exit(main())

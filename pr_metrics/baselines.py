@@ -1,0 +1,56 @@
+"""Finds the stored run that a config compares with."""
+
+from collections.abc import Mapping
+
+from pr_metrics.config.gates import LAST_PASSED, StoredBaseline
+from pr_metrics.config.model import Config
+from pr_metrics.derive.measures import Measures
+from pr_metrics.derive.tasks import measure
+from pr_metrics.errors import ConfigError
+from pr_metrics.gates.answerable import within_counts
+from pr_metrics.gates.subjects import Earlier
+from pr_metrics.store.runs import Manifest, is_run, read_manifest, runs_in
+from pr_metrics.store.tallies import read_tallies
+
+
+def earlier_run(
+    config: Config, datasets: Mapping[str, Measures], before: str | None = None
+) -> Earlier | None:
+    """None where the baseline is no stored run. `before` is the id of the run being judged."""
+    if not isinstance(config.baseline, StoredBaseline):
+        return None
+    manifest = _find(config, config.baseline.run, before)
+    if isinstance(manifest, str):
+        return Earlier(manifest)
+    if (task := manifest["config"]["task"]) != config.task:
+        raise ConfigError(f"baseline: {manifest['run_dir']} is of a {task} task. Name another run.")
+    stored = read_tallies(manifest["run_dir"], manifest)
+    if len(stored) == len(datasets) == 1:
+        stored = dict(zip(datasets, stored.values(), strict=True))
+    measures = {}
+    for name in stored.keys() & datasets.keys():
+        plan = stored[name].plan
+        report = within_counts(datasets[name].plan.report, plan, keep_order=False)
+        measures[name] = measure(plan.replace(report=report), stored[name].tally)
+    if not measures:
+        return Earlier(f"run {manifest['run_id']} has none of these datasets")
+    return Earlier(
+        f"run {manifest['run_id']}", measures, {n: one.plan for n, one in stored.items()}
+    )
+
+
+def _find(config: Config, location: str, before: str | None) -> Manifest | str:
+    """The run, or why there is none."""
+    is_own = location == LAST_PASSED
+    if is_own and not config.output:
+        raise ConfigError("baseline: last_passed looks among stored runs. Set output.")
+    if not is_own and is_run(location):
+        manifest = read_manifest(location)
+        return f"{location} is of invalid data" if manifest["status"] == "invalid" else manifest
+    output = config.output or "" if is_own else location
+    for manifest in map(read_manifest, runs_in(output)):
+        is_earlier = before is None or manifest["run_id"] < before
+        is_ours = not is_own or manifest["name"] == config.name
+        if manifest["status"] == "passed" and is_earlier and is_ours:
+            return manifest
+    return f"no run in {output} has passed yet"

@@ -1,0 +1,90 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from datetime import date
+from typing import Any
+
+from pr_metrics import __version__
+
+_EXIT_CODES = """exit codes:
+  0  done, and no gate failed
+  1  a gate failed
+  2  bad command line or config
+  3  invalid or missing data
+  4  anything else, such as failing storage"""
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date such as 2026-03-09") from None
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "config": {"metavar": "CONFIG", "help": "the YAML config"},
+    "--output": {
+        "metavar": "DIR",
+        "help": "where runs are stored (default: the config's, or reports)",
+    },
+    "--as-of": {
+        "metavar": "DATE",
+        "type": _day,
+        "help": "the day to evaluate (default: today, UTC)",
+    },
+    "--json": {"action": "store_true", "help": "print the manifest and nothing else"},
+    "--junit": {"metavar": "FILE", "help": "also write the checks as JUnit XML"},
+    "--markdown": {"metavar": "FILE", "help": "also write a summary as Markdown"},
+}
+_RESULTS = ("--output", "--json", "--junit", "--markdown")
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="pr-metrics",
+        description="Exact precision, recall and F1 per class, threshold and slice, with gates.",
+        epilog=_EXIT_CODES,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"pr-metrics {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, text: str, *shared: str) -> ArgumentParser:
+        own = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for option in shared:
+            own.add_argument(option, **_SHARED[option])
+        return own
+
+    command("run", "evaluate as a Prefect flow", "config", "--as-of", *_RESULTS)
+    evaluate = command("evaluate", "evaluate without Prefect", "--as-of", *_RESULTS)
+    evaluate.add_argument("config", metavar="CONFIG|TABLE", help="a config; with --label, a table")
+    _add_table_options(evaluate.add_argument_group("a table with no config"))
+    command("validate", "check the config and the data, and write nothing", "config", "--as-of")
+    gate = command("gate", "apply the config's gates to a stored run", "config", *_RESULTS)
+    gate.add_argument("--run", metavar="RUN_DIR", help="the run (default: the newest)")
+    gate.add_argument("--as-of", metavar="DATE", type=_day, help="exit 3 unless it is of this day")
+    aggregate = command("aggregate", "combine the datasets of stored runs", "--output", "--json")
+    aggregate.add_argument("runs", metavar="RUN_DIR", nargs="+", help="OUTPUT/runs/RUN_ID")
+    schedule = command("schedule", "serve each config's schedule as a Prefect deployment")
+    schedule.add_argument("configs", metavar="CONFIG", nargs="+", help="a config with a schedule")
+    history = command("history", "list the stored runs with a metric", "config", "--output")
+    history.add_argument("--metric", default="f1", help="default: f1")
+    history.add_argument("--slice", default="overall", help="such as country=DE (default: overall)")
+    whose = history.add_mutually_exclusive_group()
+    whose.add_argument("--class", dest="class_", metavar="CLASS", help="default: the positive one")
+    whose.add_argument("--average", help="default, where the task is not binary: macro")
+    init = command("init", "print a config that runs on a table")
+    init.add_argument("table", metavar="TABLE", help="a file, a folder or a glob")
+    command("schema", "print the config's JSON Schema, for editors")
+    return top
+
+
+def _add_table_options(group: Any) -> None:
+    group.add_argument("--label", metavar="COL", help="the truth")
+    group.add_argument("--score", metavar="COL", help="the score, or a pattern such as 'prob_*'")
+    group.add_argument("--prediction", metavar="COL", help="the model's decision")
+    group.add_argument("--slice", metavar="COL", action="append", help="repeat it for more slices")
+    group.add_argument("--task", choices=["binary", "multiclass", "multilabel"])
+    group.add_argument("--positive-label", metavar="CLASS", help="the class that the score is for")
+    group.add_argument("--thresholds", help="a list (0.3,0.5), a grid (0:1:0.05), or all")

@@ -1,0 +1,69 @@
+"""The config that `evaluate TABLE --label COL ...` stands for."""
+
+import os
+from argparse import Namespace
+from typing import Any
+
+from pr_metrics.config import Config, load_config
+from pr_metrics.config.values import Unquoted
+from pr_metrics.errors import ConfigError
+from pr_metrics.read.files import format_of
+
+_OPTIONS = ("score", "prediction", "slice", "task", "positive_label", "thresholds")
+
+
+def config_of(arguments: Namespace) -> Config:
+    """From the file, or else from the options."""
+    location = arguments.config
+    if arguments.label is None:
+        is_table = os.path.isdir(location) or format_of(location) in (
+            "parquet",
+            "ipc",
+            "csv",
+            "excel",
+        )
+        if is_table or any(getattr(arguments, option) is not None for option in _OPTIONS):
+            raise ConfigError(
+                f"To evaluate {location} as a table, give --label and --score or --prediction. "
+                "A config takes none of the table's options."
+            )
+        return load_config(location)
+    if not (arguments.score or arguments.prediction):
+        raise ConfigError("Give --score or --prediction, the column that the model wrote.")
+    from pr_metrics.guess import guess_task
+
+    label, score = arguments.label, arguments.score
+    task = arguments.task or (
+        "binary"
+        if arguments.positive_label
+        else guess_task(location, label, score, arguments.prediction)
+    )
+    is_per_class = task == "multilabel" or "*" in (score or "")
+    name = os.path.basename(os.path.normpath(location)).split(".")[0].strip("*") or "table"
+    content = {
+        "name": name,
+        "task": task,
+        "datasets": {name: location},
+        "columns": {
+            "labels" if "*" in label else "label": label,
+            "scores" if is_per_class else "score": score,
+            "prediction": arguments.prediction,
+        },
+        "slices": arguments.slice or [],
+        "positive_label": arguments.positive_label and Unquoted(arguments.positive_label),
+        "thresholds": arguments.thresholds and _thresholds(arguments.thresholds),
+    }
+    return load_config(content)
+
+
+def _thresholds(text: str) -> Any:
+    try:
+        if text == "all":
+            return text
+        if ":" in text:
+            return dict(zip(("start", "stop", "step"), map(float, text.split(":")), strict=True))
+        return [float(number) for number in text.strip("[]").split(",")]
+    except ValueError:
+        raise ConfigError(
+            f"--thresholds: {text!r} is not a list (0.3,0.5), a grid (0:1:0.05) or all."
+        ) from None

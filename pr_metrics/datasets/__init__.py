@@ -1,0 +1,1 @@
+"""One dataset, from its location to its merged and checked tally."""

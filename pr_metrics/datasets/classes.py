@@ -1,0 +1,77 @@
+"""Settles a dataset's classes, which no single file need show."""
+
+import polars as pl
+
+from pr_metrics.errors import ConfigError, did_you_mean, listed
+from pr_metrics.limits import enforce
+from pr_metrics.plan import Plan, class_key
+from pr_metrics.slices import in_natural_order
+from pr_metrics.tally import Tally
+from pr_metrics.validate.findings import Findings
+
+
+def seen_names(tally: Tally, fact: str) -> dict[str, str]:
+    """A binary task's labels or predictions by their key, the most frequent first."""
+    facts = tally["facts"].filter(pl.col("fact") == fact).group_by("text").agg(pl.sum("rows"))
+    names: dict[str, str] = {}
+    for name in facts.sort(["rows", "text"], descending=[True, False])["text"]:
+        names.setdefault(class_key(name), name)
+    return names
+
+
+def settled_classes(plan: Plan, tally: Tally, findings: Findings) -> tuple[str, ...]:
+    """A binary task's are the negative, then the positive."""
+    if plan.task == "binary":
+        return _two_classes(plan, tally, findings)
+    if plan.classes:
+        return plan.classes
+    columns = (("decisions", "label"), ("decisions", "prediction"), ("marks", "class"))
+    found = (tally[table][name].unique().drop_nulls() for table, name in columns if table in tally)
+    classes = {name for names in found for name in names}
+    enforce(plan, "classes", len(classes), "classes")
+    if not classes and "marks" in tally:
+        message = "no row has or is given any class. Check the columns, or set classes."
+        findings.add("any_class", message, column=plan.columns.label)
+    return tuple(in_natural_order(classes))
+
+
+def has_strays(plan: Plan, tally: Tally, classes: tuple[str, ...]) -> bool:
+    """Whether a binary task met a third class, which it counted as negative."""
+    if plan.task != "binary" or plan.classes:
+        return False
+    seen = {*seen_names(tally, "label"), *seen_names(tally, "prediction")}
+    return bool(seen - set(map(class_key, classes)))
+
+
+def _two_classes(plan: Plan, tally: Tally, findings: Findings) -> tuple[str, ...]:
+    if plan.classes:
+        return tuple(sorted(plan.classes, key=plan.is_positive))
+    labels = seen_names(tally, "label")
+    seen = labels | {
+        k: name for k, name in seen_names(tally, "prediction").items() if k not in labels
+    }
+    key = class_key(plan.positive_label or "1")
+    others = [name for other, name in seen.items() if other != key]
+    if plan.positive_label is None:
+        if not (set(labels) <= {"0", "1"} or set(labels) >= {"0", "1"}):
+            hint = " With more than two classes, take task: multiclass." * (len(labels) > 2)
+            raise ConfigError(
+                f"dataset {plan.dataset}: the labels in {plan.columns.label!r} are "
+                f"{listed(sorted(labels.values()))}, not 0/1 or true/false. "
+                f"Set positive_label to the class that counts as positive.{hint}"
+            )
+        in_words = bool({"true", "false"} & set(labels.values()))
+        zero, one = ("false", "true") if in_words else ("0", "1")
+        return labels.get("0", zero), labels.get("1", one)
+    if key not in labels and len(labels) > 1:
+        findings.add(
+            "positive_label_absent",
+            f"the positive label {plan.positive_label!r} never occurs, and other classes do. "
+            f"{did_you_mean(plan.positive_label, labels.values())}",
+            column=plan.columns.label,
+            examples=list(labels.values()),
+        )
+    positive = seen.get(key, plan.positive_label)
+    opposites = {"1": "0", "0": "1", "true": "false", "false": "true"}
+    opposite = opposites.get(positive, f"not {positive}")
+    return (opposite if opposite in others else next(iter(others), opposite)), positive

@@ -1,0 +1,103 @@
+"""The files that a dataset consists of today, and the labels that go with each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from pr_metrics.config.data import Dataset, Table
+from pr_metrics.errors import ConfigError, UnreadableError
+from pr_metrics.plan import Plan
+from pr_metrics.read.files import Source, find_sources
+from pr_metrics.read.hive import days_of
+from pr_metrics.read.wanted import with_classes
+from pr_metrics.validate.findings import Findings
+from pr_metrics.validate.truth import Truth
+
+
+@dataclass(frozen=True)
+class Inputs:
+    plan: Plan
+    sources: list[Source] = field(default_factory=list)
+    truths: dict[str, Truth] = field(default_factory=dict)
+    """By the path of a prediction file."""
+    findings: Findings = field(default_factory=Findings)
+
+
+def find_inputs(plan: Plan, dataset: Dataset) -> Inputs:
+    """Opens no file, but for one header where a pattern names the classes."""
+    findings = Findings()
+
+    def find(table: Table, name: str, trec: bool = False) -> list[Source]:
+        try:
+            if table.path is None:
+                return [_in_memory(table.table, name)]
+            return find_sources(table.path, table.format or ("trec" if trec else None))
+        except UnreadableError as error:
+            findings.add(error.check, str(error), file=table.path or name)
+            return []
+
+    sources = _within_window(plan, find(dataset, f"<{plan.dataset}>"))
+    is_trec = dataset.format == "trec"
+    labels = find(dataset.truth, f"<truth of {plan.dataset}>", is_trec) if dataset.truth else []
+    if sources and not findings:
+        try:
+            plan = with_classes(plan, sources, labels)
+        except UnreadableError as error:
+            findings.refuse(sources[0], error)
+    if findings:
+        return Inputs(plan, findings=findings)
+    alike = bool(dataset.truth and dataset.truth.partitioned_alike)
+    return Inputs(plan, sources, _truths(plan, sources, labels, alike) if labels else {})
+
+
+def _in_memory(table: Any, name: str) -> Source:
+    try:
+        if isinstance(table, pl.LazyFrame):
+            frame = table.collect()
+        elif type(table).__module__.startswith("pandas"):
+            frame = pl.from_pandas(table, include_index=any(table.index.names))
+        else:
+            frame = pl.DataFrame(table)
+    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise UnreadableError(
+            f"polars cannot take it ({cause}). Give each column one type."
+        ) from None
+    return Source(name, "parquet", int(frame.estimated_size()), "", frame=frame)
+
+
+def _within_window(plan: Plan, sources: list[Source]) -> list[Source]:
+    """Without the files whose path puts them outside the window."""
+    if not (plan.window and plan.columns.time and sources):
+        return sources
+    first, last = plan.window
+    try:
+        days = days_of(sources, plan.columns.time, plan.read.date_format)
+    except UnreadableError:
+        # Reading reports it, with the file.
+        return sources
+    return [one for one, day in zip(sources, days, strict=True) if not day or first <= day <= last]
+
+
+def _truths(
+    plan: Plan, sources: Sequence[Source], labels: Sequence[Source], alike: bool
+) -> dict[str, Truth]:
+    if not alike or plan.task == "retrieval" or not sources:
+        return dict.fromkeys((source.path for source in sources), Truth(labels, shared=True))
+    names = sorted(set.intersection(*(set(dict(one.keys)) for one in (*sources, *labels))))
+    if not names:
+        raise ConfigError(
+            f"dataset {plan.dataset}: partitioned_alike is set, but predictions and labels share "
+            "no hive key such as date=. Remove it."
+        )
+
+    def partition(source: Source) -> tuple[str | None, ...]:
+        return tuple(map(dict(source.keys).get, names))
+
+    files: dict[tuple[str | None, ...], list[Source]] = {partition(one): [] for one in sources}
+    for source in labels:
+        files.get(partition(source), []).append(source)
+    truths = {key: Truth(own, shared=False) for key, own in files.items()}
+    return {source.path: truths[partition(source)] for source in sources}

@@ -1,0 +1,53 @@
+"""Cuts a dataset's files into tens of parts of like size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pr_metrics.read.batches import row_groups
+from pr_metrics.read.columnar import Span
+from pr_metrics.read.files import Source
+from pr_metrics.validate.clean import Part
+from pr_metrics.validate.truth import Truth
+
+_PARTS = 48
+_LEAST_BYTES, _MOST_BYTES = 2**23, 2**28
+
+
+def make_parts(sources: Sequence[Source], truths: Mapping[str, Truth]) -> list[Part]:
+    """The files of a part are of one model, and have the same labels."""
+    budget = min(max(sum(source.size for source in sources) // _PARTS, _LEAST_BYTES), _MOST_BYTES)
+    kinds: dict[tuple[str | None, Truth | None], list[Source]] = {}
+    for source in sources:
+        kinds.setdefault((source.model, truths.get(source.path)), []).append(source)
+    parts = []
+    for (_, truth), alike in kinds.items():
+        for group in _groups(alike, budget):
+            is_large = group[0].size > 4 * budget and group[0].format == "parquet"
+            spans = list(_spans(group[0], budget)) if is_large else []
+            parts += [Part(group, span, truth) for span in spans or [None]]
+    return parts
+
+
+def _groups(sources: Sequence[Source], budget: int) -> Iterator[tuple[Source, ...]]:
+    group: list[Source] = []
+    size = 0
+    for source in sources:
+        if group and size + source.size > budget:
+            yield tuple(group)
+            group, size = [], 0
+        group.append(source)
+        size += source.size
+    yield tuple(group)
+
+
+def _spans(source: Source, budget: int) -> Iterator[Span]:
+    groups = row_groups(source)
+    total = sum(groups)
+    least = max(total * budget // source.size, 2**20)
+    if source.frame is not None:
+        groups = [min(least, total - start) for start in range(0, total, least)]
+    start = stop = 0
+    for rows in groups:
+        stop += rows
+        if stop - start >= least or start < stop == total:
+            yield start, stop
+            start = stop

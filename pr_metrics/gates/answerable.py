@@ -1,0 +1,51 @@
+"""Whether a stored tally can answer a gate."""
+
+from collections.abc import Sequence
+
+from pr_metrics import slices
+from pr_metrics.catalog import metric
+from pr_metrics.config.gates import Gate
+from pr_metrics.gates.rows import slicing_of
+from pr_metrics.plan import Plan, Report
+
+
+def uncounted(gate: Gate, stored: Plan, thresholds: Sequence[float]) -> str | None:
+    """What the gate needs and the tally lacks. `thresholds` are those to choose among."""
+    needs = stored.needs
+    if slices.container(gate.slicing, needs.slicings) is None:
+        return f"slices by {', '.join(gate.slicing)}"
+    if metric(gate.metric).needs == "scores" and stored.task != "retrieval":
+        is_sorted = any(metric(name).needs == "scores" for name in stored.report.metrics)
+        if not is_sorted or slicing_of(gate, stored.report.slicings) not in stored.report.slicings:
+            return f"{gate.metric} by {', '.join(gate.slicing)}" if gate.slicing else gate.metric
+    wanted = thresholds if gate.at_least else [] if gate.threshold is None else [gate.threshold]
+    if gate.at_least and not thresholds and not needs.every_score:
+        return "every distinct score"
+    if not needs.every_score and (lacking := set(wanted) - set(needs.thresholds)):
+        return f"the threshold {min(lacking):g}"
+    if gate.k is not None and gate.k not in needs.ranks:
+        return f"the rank {gate.k}"
+    if gate.tolerance is not None and gate.tolerance not in needs.tolerances:
+        return f"the tolerance {gate.tolerance:g}"
+    return None
+
+
+def within_counts(report: Report, stored: Plan, keep_order: bool) -> Report:
+    """The part of `report` that the stored tally has counts for.
+
+    With `keep_order`, crosses keep the stored run's order of columns, as its exact curves do.
+    """
+    needs = stored.needs
+    counted = [one for one in report.slicings if slices.container(one, needs.slicings) is not None]
+    known = set(needs.thresholds)
+    return report.model_copy(
+        update={
+            "slicings": slices.distinct(
+                [*(stored.report.slicings if keep_order else ()), *counted]
+            ),
+            **{
+                key: tuple(cut for cut in getattr(report, key) if needs.every_score or cut in known)
+                for key in ("thresholds", "gate_thresholds")
+            },
+        }
+    )

@@ -1,0 +1,159 @@
+"""The verdict on each row of each gate. Whatever cannot be checked fails, with its reason."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from pr_metrics.catalog import metric
+from pr_metrics.config.gates import Gate, StoredBaseline, Waiver
+from pr_metrics.config.model import Config
+from pr_metrics.derive.comparison import compare
+from pr_metrics.derive.measures import Cut, Measures
+from pr_metrics.derive.uncertainty import holm
+from pr_metrics.gates import sentences
+from pr_metrics.gates.rows import Row, chosen_rows, spelt_as
+from pr_metrics.gates.slack import against_limit, baseline_scale
+from pr_metrics.gates.subjects import Earlier, Subject, subjects
+from pr_metrics.schemas.reports import TABLES
+
+_ROUNDING = 1e-12
+
+
+def judge(
+    config: Config, datasets: Mapping[str, Measures], earlier: Earlier | None, today: date
+) -> pl.DataFrame:
+    """One row for each check. `today` decides whether a waiver still holds."""
+    checks = []
+    for gate in config.gates:
+        rows = [
+            row
+            for subject in subjects(gate, config, datasets, earlier)
+            for kind in gate.limits
+            for row in _rows(gate, kind, subject, config)
+        ]
+        _decide(gate, rows)
+        named = {key: len({row[key] for row in rows}) > 1 for key in ("dataset", "model")}
+        named["dataset"] |= len(datasets) > 1
+        named["model"] |= any(len(one.models) > 1 for one in datasets.values())
+        for row in rows:
+            row["reason"] = sentences.reason(gate, row, named)
+            if row["status"] == "failed":
+                _soften(gate, row, today)
+        checks += rows
+    columns = TABLES["gates"]
+    return pl.DataFrame({name: [row.get(name) for row in checks] for name in columns}, columns)
+
+
+def _rows(gate: Gate, kind: str, subject: Subject, config: Config) -> Iterator[Row]:
+    entry, cut = metric(gate.metric), Cut(gate.threshold, gate.k, gate.tolerance)
+    is_drop, baseline = kind not in ("min", "max"), subject.baseline
+    shared = {
+        "gate": gate.name or sentences.title(gate),
+        "dataset": subject.dataset,
+        "method": gate.aggregate,
+        "model": subject.model,
+        "metric": gate.metric,
+        "kind": kind,
+        "limit": gate.limits[kind],
+        "baseline": baseline and baseline.name,
+        **vars(cut),
+    }
+    if subject.problem:
+        yield shared | {"problem": subject.problem}
+        return
+    # Even a plain limit looks at the baseline's slices, so that one cannot vanish unseen.
+    if baseline and (is_drop or gate.each):
+        scale = baseline_scale(gate, entry, kind)
+        table = compare(subject.source, subject.model, baseline, entry, cut, scale)
+    else:
+        table = subject.source.estimates(subject.model, entry, cut)
+    if baseline or not is_drop:
+        table = against_limit(table, gate, entry, kind)
+    may_lack = isinstance(config.baseline, StoredBaseline) and config.baseline.allow_missing
+    for row in chosen_rows(gate, subject.plan, table):
+        row = shared | row | ({} if is_drop else {"test": None})
+        if not row.get("present", True):
+            is_small = (row["baseline_measured_on"] or 0) < gate.min_support
+            lacks = "slice or class" if row["class"] else "slice"
+            why = f"the baseline has this {lacks}, and the model has no rows in it."
+            # Between nights, a rare slice comes and goes by chance.
+            row["skip" if is_small and baseline and not baseline.same_rows else "problem"] = why
+        if is_drop and subject.no_comparison and "problem" not in row:
+            if may_lack:
+                row |= {"skip": subject.no_comparison, "is_allowed": True}
+            else:
+                hint = " To skip this until then, set baseline.allow_missing." * (not baseline)
+                row["problem"] = subject.no_comparison + hint
+        yield row
+
+
+def _decide(gate: Gate, rows: list[Row]) -> None:
+    for row in rows:
+        _find_obstacle(gate, row)
+    tested = [row for row in rows if "problem" not in row and "skip" not in row]
+    if gate.evidence == "to_fail":
+        adjusted = holm(np.array([row["p_value"] for row in tested], float))
+        for row, p_value in zip(tested, adjusted.tolist(), strict=True):
+            row["p_value"] = p_value
+    for row in rows:
+        if "problem" in row or "skip" in row:
+            row |= {"status": "failed" if "problem" in row else "skipped", "p_value": None}
+        elif gate.evidence == "to_pass":
+            row["status"] = (
+                "passed" if min(row["slack"], row["sure_slack"]) >= -_ROUNDING else "failed"
+            )
+        elif row["slack"] >= -_ROUNDING:
+            row["status"] = "passed"
+        else:
+            is_chance = gate.evidence == "to_fail" and row["p_value"] > 1 - gate.confidence
+            row["status"] = "inconclusive" if is_chance else "failed"
+    if all(row["status"] == "skipped" and "is_allowed" not in row for row in rows):
+        keys = ("gate", "metric", "kind", "limit", "threshold", "k", "tolerance", "method")
+        alike = {key: rows[0][key] for key in keys} | {
+            key: rows[0].get(key) if len({row.get(key) for row in rows}) == 1 else None
+            for key in ("dataset", "model", "class", "average")
+        }
+        problem = f"every row is under min_support {gate.min_support:,}, so nothing was checked."
+        rows.append(alike | {"problem": problem, "status": "failed"})
+
+
+def _find_obstacle(gate: Gate, row: Row) -> None:
+    if "problem" in row or "skip" in row:
+        return
+    if row["measured_on"] < gate.min_support:
+        count = f"{row['measured_on']:,} row{'s' * (row['measured_on'] != 1)}"
+        row["skip"] = f"it rests on {count}, under min_support {gate.min_support:,}."
+    elif row["value"] is None or not row["measured_on"]:
+        row |= {"problem": sentences.undefined(gate, row), "value": None}
+    elif row["slack"] is None or ("drop" in row and not row["baseline_measured_on"]):
+        how = "is undefined" if row["baseline_present"] else "is not there"
+        row["problem"] = f"the value of the baseline, {row['baseline']}, {how}."
+    elif gate.evidence != "none" and row.get("bound", row.get("p_value")) is None:
+        row["problem"] = "there is no test for this value. Remove evidence."
+
+
+def _soften(gate: Gate, row: Row, today: date) -> None:
+    """A waiver, or `severity: warn`, turns a failure into a warning."""
+    if matching := [waiver for waiver in gate.waivers if _matches(waiver, row)]:
+        waiver = max(matching, key=lambda one: one.until)
+        row |= {"waiver": waiver.reason, "waived_until": waiver.until}
+        if today <= waiver.until:
+            row["status"] = "warned"
+            row["reason"] += f" Waived until {waiver.until}: {waiver.reason}"
+        else:
+            row["reason"] += f" Its waiver ended on {waiver.until}: {waiver.reason}"
+    if gate.severity == "warn":
+        row["status"] = "warned"
+
+
+def _matches(waiver: Waiver, row: Row) -> bool:
+    values = dict(zip(row.get("slice_by", ()), row.get("slice_values", ()), strict=True))
+    keys = {"class": waiver.class_, "dataset": waiver.dataset, "model": waiver.model}
+    return all(
+        name is None or spelt_as(name, [row.get(key)]) for key, name in keys.items()
+    ) and all(
+        column in values and spelt_as(value, [values[column]])
+        for column, value in (waiver.slice or {}).items()
+    )

@@ -1,0 +1,93 @@
+"""Each check as a sentence: whose value, what it is, the limit, and how many rows it rests on."""
+
+from collections.abc import Mapping
+
+from pr_metrics.config.gates import Gate
+from pr_metrics.gates.rows import Row
+
+_SIGNS = {"min": ">=", "max": "<=", "max_drop": "drop <=", "max_relative_drop": "relative drop <="}
+
+
+def title(gate: Gate) -> str:
+    """The name of a gate that has none."""
+    limits = " and ".join(f"{_SIGNS[kind]} {limit:g}" for kind, limit in gate.limits.items())
+    return f"{gate.metric} {limits}{_floor(gate)}"
+
+
+def undefined(gate: Gate, row: Row) -> str:
+    if gate.at_least and row["measured_on"]:
+        return f"it is undefined, since no threshold keeps{_floor(gate).removeprefix(' at')}."
+    if row["measured_on"]:
+        return "it is undefined on these rows."
+    cause = (
+        "nothing is flagged" if gate.metric == "precision" else "no row is there to measure it on"
+    )
+    return f"it is undefined, since {cause}."
+
+
+def reason(gate: Gate, row: Row, named: Mapping[str, bool]) -> str:
+    """`named` says whether the dataset and the model need naming."""
+    whose = _whose(gate, row, named)
+    if obstacle := row.get("problem") or row.get("skip"):
+        return f"{whose}: {obstacle}"
+    is_drop = "drop" in row
+    digits = _digits(row["sure_slack"] if row.get("sure_slack") else row["slack"])
+    text = f"{whose} is {row['value']:.{digits}g}"
+    misses = row["slack"] < -1e-12
+    if is_drop:
+        change = "a drop" if row["drop"] >= 0 else "a gain"
+        limit = f"{row['limit']:g}" if row["kind"] == "max_drop" else f"{row['limit'] * 100:g}%"
+        text += (
+            f" against {row['baseline_value']:.{digits}g} for {row['baseline']}: "
+            f"{change} of {abs(row['drop']):.{digits - 1}g}, "
+        )
+        if row["limit"] < 0:
+            text += f"and a gain of {limit.removeprefix('-')} is needed"
+        else:
+            text += f"{'over' if misses else 'within'} the limit of {limit}"
+    else:
+        side = {"min": "below", "max": "above"}[row["kind"]] if misses else "within"
+        text += (
+            f", {side} the {'minimum' if row['kind'] == 'min' else 'maximum'} of {row['limit']:g}"
+        )
+        text = text.replace(", within the m", ", which meets the m") if not misses else text
+    support = f"{row['support']:,.0f}" if row["support"] >= 100 else f"{row['support']:.4g}"
+    return f"{text} (support {support}).{_evidence(gate, row, digits)}"
+
+
+def _whose(gate: Gate, row: Row, named: Mapping[str, bool]) -> str:
+    text = " ".join(filter(None, (row.get("average"), gate.metric))) + _floor(gate)
+    if row.get("class") is not None:
+        text += f" of class {row['class']}"
+    for key in ("threshold", "k", "tolerance"):
+        if row[key] is not None:
+            text += f" at {key} {row[key]:.12g}"
+    if row.get("slice") not in (None, "overall"):
+        text += f" in {row['slice']}"
+    where = [f"{key} {row[key]}" for key in ("dataset", "model") if named[key] and row[key]]
+    where += [f"{gate.aggregate} over datasets"] if gate.aggregate else []
+    return f"{text} ({', '.join(where)})" if where else text
+
+
+def _floor(gate: Gate) -> str:
+    return "".join(f" at {name} >= {least:g}" for name, least in (gate.at_least or {}).items())
+
+
+def _evidence(gate: Gate, row: Row, digits: int) -> str:
+    test = f", {row['test']}" if row.get("test") else ""
+    if gate.evidence == "to_pass":
+        what = "the drop" if "drop" in row else "it"
+        end = "low" if row["kind"] == "min" else "high"
+        return (
+            f" At {gate.confidence * 100:g}% confidence{test}, {what} may be as {end} as "
+            f"{row['bound']:.{digits}g}."
+        )
+    if gate.evidence == "to_fail" and row["status"] != "passed":
+        verdict = "is significant" if row["status"] == "failed" else "may be chance"
+        return f" The miss {verdict} (p = {row['p_value']:.2g}{test})."
+    return ""
+
+
+def _digits(slack: float) -> int:
+    """Enough to tell a near miss from its limit."""
+    return next((digits for digits in range(4, 13) if abs(slack) >= 10.0**-digits), 4)

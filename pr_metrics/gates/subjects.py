@@ -1,0 +1,143 @@
+"""Whom a gate checks: each model, in each dataset or in an aggregate, with its baseline."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from pr_metrics.catalog import metric
+from pr_metrics.config.gates import Gate, StoredBaseline
+from pr_metrics.config.model import Config
+from pr_metrics.derive.aggregate import Aggregates
+from pr_metrics.derive.comparison import Baseline, Estimator
+from pr_metrics.derive.measures import Cut, Measures
+from pr_metrics.derive.operating import AtFloor
+from pr_metrics.errors import ConfigError, did_you_mean, listed
+from pr_metrics.gates.answerable import uncounted
+from pr_metrics.plan import Plan
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The stored run to compare with. It has no datasets where there is no such run yet."""
+
+    name: str
+    datasets: Mapping[str, Measures] = field(default_factory=dict)
+    counted: Mapping[str, Plan] = field(default_factory=dict)
+    """The plans as that run had them."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    dataset: str | None
+    model: str
+    plan: Plan
+    source: Estimator
+    baseline: Baseline | None = None
+    problem: str | None = None
+    """Why no check can be made."""
+    no_comparison: str | None = None
+    """Why no drop can be checked."""
+
+
+def subjects(
+    gate: Gate, config: Config, datasets: Mapping[str, Measures], earlier: Earlier | None
+) -> Iterator[Subject]:
+    names = list(gate.dataset or datasets)
+    every = dict.fromkeys(model for name in names for model in datasets[name].models)
+    models = gate.model or [model for model in every if model != config.baseline]
+    for group in [names] if gate.aggregate else [[name] for name in names]:
+        dataset = None if gate.aggregate else group[0]
+        own = {name: datasets[name] for name in group}
+        source, plan = _source(gate, config, own)
+        if not models:
+            problem = "the data holds no model but the baseline."
+            yield Subject(dataset, str(config.baseline), plan, source, problem=problem)
+        for model in models:
+            if lacking := [name for name in group if model not in own[name].models]:
+                hint = did_you_mean(model, own[lacking[0]].models)
+                problem = f"the dataset {lacking[0]} has no rows of this model. {hint}"
+                yield Subject(dataset, model, plan, source, problem=problem)
+            elif earlier:
+                baseline, why = _stored(gate, config, own, model, earlier)
+                yield Subject(dataset, model, plan, source, baseline, no_comparison=why)
+            elif isinstance(config.baseline, str) and model != config.baseline:
+                baseline = Baseline(source, config.baseline, config.baseline, same_rows=True)
+                causes = (different_rows(one, model) for one in own.values() if gate.compares)
+                why = next(filter(None, causes), None)
+                yield Subject(dataset, model, plan, source, baseline, no_comparison=why)
+            else:
+                yield Subject(dataset, model, plan, source)
+
+
+def different_rows(measures: Measures, model: str) -> str | None:
+    """How the rows of `model` differ from its baseline's, where each has its own."""
+    plan = measures.plan
+    if not (plan.model_rows and plan.baseline):
+        return None
+    start = f"{model} and {plan.baseline} were scored on different rows in {plan.dataset}"
+    odd = measures.tally["facts"].filter(fact="unpaired", model=model)
+    if odd.height:
+        return (
+            f"{start}: {odd['rows'].sum():,} ids, such as {odd['text'].min()!s}, are missing "
+            "for one of them, or differ in label, slice or weight."
+        )
+    if plan.task == "retrieval":
+        return None
+    own, other = (
+        measures.estimates(name, metric("recall"), Cut()).filter(pl.col("class").is_not_null())
+        for name in (model, plan.baseline)
+    )
+    both = own.join(other, on=["key", "class"], how="full", maintain_order="left_right")
+    alike = pl.col("support").is_close(pl.col("support_right"), rel_tol=1e-6)
+    alike &= pl.col("rows") == pl.col("rows_right")
+    for row in both.filter(~alike.fill_null(False)).head(1).iter_rows(named=True):
+        place = row["slice"] or row["slice_right"]
+        rows, theirs = row["rows"] or 0, row["rows_right"] or 0
+        how = f"{rows:,} against {theirs:,} rows" if rows != theirs else "other labels or weights"
+        return f"{start}: {how} in {place}."
+    return None
+
+
+def model_of_earlier(settings: StoredBaseline, earlier: Measures, model: str) -> str:
+    candidates = [name for name in earlier.models if name != earlier.plan.baseline]
+    if settings.model:
+        chosen = [settings.model] if settings.model in earlier.models else []
+    else:
+        chosen = [model] if model in earlier.models else candidates or earlier.models
+    if len(chosen) != 1:
+        raise ConfigError(
+            f"baseline: the stored run has the models {listed(earlier.models)}. "
+            "Set baseline.model to one of them."
+        )
+    return chosen[0]
+
+
+def _source(gate: Gate, config: Config, datasets: Mapping[str, Measures]) -> tuple[Estimator, Plan]:
+    def view(measures: Measures) -> Estimator:
+        return AtFloor(measures, gate.at_least) if gate.at_least else measures
+
+    if not gate.aggregate:
+        (only,) = datasets.values()
+        return view(only), only.plan
+    aggregates = Aggregates(datasets, config.aggregate.weights)
+    return aggregates.estimator(gate.aggregate, view), aggregates.pooled.plan
+
+
+def _stored(
+    gate: Gate, config: Config, own: Mapping[str, Measures], model: str, earlier: Earlier
+) -> tuple[Baseline | None, str | None]:
+    assert isinstance(config.baseline, StoredBaseline)
+    if not earlier.datasets:
+        return None, f"there is no baseline: {earlier.name}."
+    for name, measures in own.items():
+        if name not in earlier.datasets:
+            return None, f"the baseline, {earlier.name}, has no dataset {name}."
+        if lack := uncounted(gate, earlier.counted[name], measures.plan.report.thresholds):
+            return None, f"the baseline, {earlier.name}, has no counts of {lack}."
+    theirs = {name: earlier.datasets[name] for name in own}
+    chosen = {model_of_earlier(config.baseline, one, model) for one in theirs.values()}
+    if len(chosen) > 1:
+        return None, f"the baseline, {earlier.name}, has other models in each dataset."
+    source, _ = _source(gate, config, theirs)
+    return Baseline(source, chosen.pop(), earlier.name, same_rows=False), None

@@ -1,0 +1,35 @@
+"""What validation found, as sentences. However many files fail alike, the text stays short."""
+
+import polars as pl
+
+from pr_metrics.render.plain import printable
+
+_MOST_KINDS, _MOST_FILES, _MOST_EXAMPLES = 20, 3, 3
+_COUNTED = ("values ", "rows ", "labels ", "label cells ", "days ", "queries ")
+"""A message that starts so takes its count in front."""
+
+
+def problems(validation: pl.DataFrame, *severities: str) -> list[str]:
+    """A line for each file that fails a check, with the first few files of each."""
+    rows = validation.filter(pl.col("severity").is_in(severities))
+    kinds = rows.partition_by("dataset", "column", "check", maintain_order=True)
+    lines = []
+    for kind in kinds[:_MOST_KINDS]:
+        lines += [_sentence(row) for row in kind.head(_MOST_FILES).iter_rows(named=True)]
+        if (rest := kind.slice(_MOST_FILES)).height:
+            failures = rest["failures"].sum()
+            lines.append(f"And {failures:,} more of {kind['check'][0]} in {rest.height:,} files.")
+    if len(kinds) > _MOST_KINDS:
+        lines.append(f"And {len(kinds) - _MOST_KINDS:,} more checks: see the validation table.")
+    return [printable(line) for line in lines]
+
+
+def _sentence(row: dict) -> str:
+    place = [row["file"] or f"dataset {row['dataset']}"]
+    place += [f"column {row['column']!r}"] if row["column"] else []
+    message = row["message"]
+    if message.startswith(_COUNTED):
+        message = f"{row['failures']:,} {message}"
+    shown = [text for text in row["examples"][:_MOST_EXAMPLES] if text not in message]
+    examples = f" Found: {', '.join(shown)}." if shown else ""
+    return f"{', '.join(place)}: {message}{examples} [{row['check']}]"

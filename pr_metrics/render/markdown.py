@@ -1,0 +1,43 @@
+"""A result as Markdown, for a pull request or a CI summary."""
+
+import re
+
+import polars as pl
+
+from pr_metrics.render.findings import problems
+from pr_metrics.render.plain import cells, printable
+from pr_metrics.render.terminal import aggregate_headline, notes, worst_first
+from pr_metrics.result import Result
+
+_MOST_ROWS = 100
+# Also what would start a link, a mention or an emoji.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def markdown(result: Result) -> str:
+    manifest = result.manifest
+    findings = [*problems(result.validation, "error"), *notes(result.validation)]
+    checks = worst_first(result.gates).select("status", "gate", "reason")
+    blocks = [
+        f"## {_escaped(manifest['name'])}: {result.verdict}",
+        f"{manifest['rows']:,} rows as of {manifest['as_of']}. Run `{manifest['run_id']}`.",
+        _table(checks),
+        _table(result.headline),
+        _table(aggregate_headline(result)),
+        "\n".join(f"- {_escaped(line)}" for line in findings),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
+
+
+def _table(table: pl.DataFrame) -> str:
+    if table.is_empty():
+        return ""
+    header, *rows = ([_escaped(text) for text in row] for row in cells(table.head(_MOST_ROWS)))
+    rule = ["--:" if dtype.is_numeric() else "---" for dtype in table.dtypes]
+    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+    rest = table.height - len(rows)
+    return "\n".join([*lines, *(["", f"And {rest:,} more rows."] if rest else [])])

@@ -1,0 +1,100 @@
+"""A result for the terminal: the headline numbers, what is wrong, and the verdict last."""
+
+import json
+
+import polars as pl
+
+from pr_metrics.render.findings import problems
+from pr_metrics.render.plain import cells, printable
+from pr_metrics.result import STATUSES, Result
+
+_MOST_ROWS = 24
+_MOST_CHECKS = 20
+
+
+def summary(result: Result) -> str:
+    manifest = result.manifest
+    blocks = [
+        f"{printable(manifest['name'])}: {manifest['rows']:,} rows as of {manifest['as_of']}; "
+        f"files read: {manifest['files_read']:,}, reused: {manifest['files_reused']:,}",
+        table(result.headline, _MOST_ROWS),
+        table(aggregate_headline(result), _MOST_ROWS),
+        "\n".join(_operating_points(result)),
+        "\n".join(notes(result.validation)),
+        "\n".join(_checks(result.gates)),
+        result.verdict + (f"\nReports: {manifest['run_dir']}" if manifest["run_dir"] else ""),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def notes(validation: pl.DataFrame) -> list[str]:
+    words = {"warning": "warning", "info": "note"}
+    return [
+        f"{word}: {line}" for kind, word in words.items() for line in problems(validation, kind)
+    ]
+
+
+def table(rows: pl.DataFrame, most: int | None = None) -> str:
+    if rows.is_empty():
+        return ""
+    texts = cells(rows if most is None else rows.head(most))
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    aligns = [str.rjust if dtype.is_numeric() else str.ljust for dtype in rows.dtypes]
+    lines = [
+        "  ".join(align(*fit) for align, *fit in zip(aligns, line, widths, strict=True)).rstrip()
+        for line in texts
+    ]
+    rest = rows.height + 1 - len(lines)
+    return "\n".join([*lines, *([f"And {rest:,} more rows."] if rest else [])])
+
+
+def aggregate_headline(result: Result) -> pl.DataFrame:
+    """The aggregates of the rows that the headline shows."""
+    headline = result.headline
+    if result.aggregate.is_empty() or headline.is_empty():
+        return pl.DataFrame()
+    columns = [name for name in headline.columns if name in result.aggregate.columns]
+    keys = [name for name in columns if name in ("model", "class", "average", "k")]
+    rows = result.aggregate.filter(pl.col("slice") == "overall", pl.col("threshold").is_null())
+    rows = rows.join(headline, on=keys, how="semi", nulls_equal=True, maintain_order="left")
+    return rows.select("method", *columns)
+
+
+def worst_first(gates: pl.DataFrame) -> pl.DataFrame:
+    return gates.sort(pl.col("status").cast(pl.Enum(STATUSES)), maintain_order=True)
+
+
+def _checks(gates: pl.DataFrame) -> list[str]:
+    lines = []
+    for rows in worst_first(gates).partition_by("status", maintain_order=True):
+        status = rows["status"][0]
+        most = _MOST_CHECKS if status not in ("passed", "skipped") else _MOST_CHECKS // 2
+        for gate, reason in rows.select("gate", "reason").head(most).rows():
+            lines.append(f"{status.upper():<12}  {printable(gate)}: {printable(reason)}")
+        if rows.height > most:
+            lines.append(f"{status.upper():<12}  And {rows.height - most:,} more.")
+    return lines
+
+
+def _operating_points(result: Result) -> list[str]:
+    """As lines that can be pasted into a config."""
+    points = result.operating_points.filter(pl.col("slice") == "overall")
+    lines = []
+    for rows in points.partition_by("point", "dataset", "model", maintain_order=True):
+        point, dataset, model = rows.select("point", "dataset", "model").row(0)
+        about = result.manifest["datasets"][dataset]
+        if result.manifest["config"]["task"] == "retrieval":
+            key, cuts = "threshold", rows.filter(average="macro")["threshold"][0]
+        else:
+            key, cuts = (
+                "decide_at",
+                dict(rows.drop_nulls("class").select("class", "threshold").rows()),
+            )
+            cuts = cuts[about["positive_label"]] if about["positive_label"] else cuts
+        text = json.dumps(cuts, ensure_ascii=False)
+        if cuts is None or (isinstance(cuts, dict) and None in cuts.values()):
+            text += "  # null: no threshold keeps the floor"
+        if len(text) > 500:
+            text = "see operating_points.parquet"
+        lines.append(printable(f"{point} ({dataset}, {model}):  {key}: {text}"))
+    return lines

@@ -1,0 +1,86 @@
+"""From each dataset's measures to the report tables, shaped and checked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from pr_metrics.config.gates import OperatingPoint, StoredBaseline
+from pr_metrics.config.model import Aggregate, Config
+from pr_metrics.count.decide import NEGATIVE, POSITIVE
+from pr_metrics.derive.aggregate import Aggregates
+from pr_metrics.derive.comparison import Baseline, comparison
+from pr_metrics.derive.measures import Cut, Measures
+from pr_metrics.derive.operating import operating_points
+from pr_metrics.gates.subjects import Earlier, model_of_earlier
+from pr_metrics.schemas.reports import report_schema, shaped
+from pr_metrics.store.tallies import Counted
+from pr_metrics.validate.checks import schema_errors
+
+Tables = dict[str, pl.DataFrame]
+Pieces = Iterator[tuple[str, pl.DataFrame]]
+
+_IN_EVERY_VALID_RUN = ("metrics", "summary", "confusion", "aggregate")
+
+
+def metric_tables(
+    datasets: Mapping[str, Measures], aggregate: Aggregate | None, points: Sequence[OperatingPoint]
+) -> Pieces:
+    for name, measures in datasets.items():
+        tables = dict(measures.tables())
+        if points:
+            tables["operating_points"] = operating_points(measures, points)
+        yield from ((kind, t.with_columns(dataset=pl.lit(name))) for kind, t in tables.items())
+    if aggregate:
+        yield from Aggregates(datasets, aggregate.weights).tables(aggregate.methods).items()
+    yield from ((name, pl.DataFrame()) for name in _IN_EVERY_VALID_RUN)
+
+
+def comparisons(
+    config: Config, datasets: Mapping[str, Measures], earlier: Earlier | None
+) -> Pieces:
+    for name, measures in datasets.items():
+        plan, before = measures.plan, earlier.datasets.get(name) if earlier else None
+        cuts = [Cut(), *(Cut(threshold=cut) for cut in plan.needs.pair_thresholds)]
+        ranks = set(plan.needs.ranks) & set((before or measures).plan.needs.ranks)
+        cuts += [Cut(k=k) for k in sorted(ranks)]
+        if plan.task == "regression" and not plan.intervals:
+            continue
+        for model in measures.models:
+            if earlier and before and isinstance(config.baseline, StoredBaseline):
+                theirs = model_of_earlier(config.baseline, before, model)
+                baseline = Baseline(before, theirs, earlier.name, same_rows=False)
+            elif plan.baseline and plan.baseline != model:
+                baseline = Baseline(measures, plan.baseline, plan.baseline, same_rows=True)
+            else:
+                continue
+            if (table := comparison(measures, model, baseline, cuts)).height:
+                yield "comparison", table.with_columns(dataset=pl.lit(name))
+
+
+def row_tables(datasets: Mapping[str, Counted], is_valid: bool) -> Pieces:
+    """The tables that name single rows of the data."""
+    for name, counted in datasets.items():
+        if "set_aside" in counted.tally:
+            rows = counted.tally["set_aside"].sort("file", "row")
+            yield "set_aside", rows.with_columns(dataset=pl.lit(name))
+        if "mistakes" in counted.tally and is_valid:
+            rows = counted.tally["mistakes"].sort("model", "class", "kind", maintain_order=True)
+            if counted.plan.task == "binary":
+                names = dict(zip((NEGATIVE, POSITIVE), counted.plan.classes or (), strict=True))
+                rows = rows.with_columns(pl.col("class", "label", "prediction").replace(names))
+            yield "errors", rows.with_columns(dataset=pl.lit(name))
+
+
+def assembled(*sources: Pieces) -> Tables:
+    """Each table whole. One that breaks its schema is a fault of ours, and is never returned."""
+    pieces: dict[str, list[pl.DataFrame]] = {}
+    for source in sources:
+        for name, table in source:
+            pieces.setdefault(name, []).append(table)
+    tables = {}
+    for name, found in pieces.items():
+        filled = [table for table in found if table.height] or found[:1]
+        table = tables[name] = shaped(name, pl.concat(filled, how="diagonal_relaxed"))
+        if table.height and (errors := schema_errors(report_schema(name, table.columns), table)):
+            raise RuntimeError(f"the table {name} breaks its schema: {errors[0]}")
+    return tables

@@ -1,0 +1,213 @@
+"""The tallies of files that were counted before. Whatever is wrong with one, it is counted again.
+
+A folder holds the entries of one dataset and plan, and an index of them. An entry is of one of
+three kinds: `files` has a tally for each of its files; `merged` is the sum of a run's files, and
+serves while all of them do; `pass` is the result of a pass over exactly those files.
+"""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.config.model import Config
+from pr_metrics.plan import Needs, Plan, digest
+from pr_metrics.read.files import Source
+from pr_metrics.slices import reslice
+from pr_metrics.store.bundle import DamagedError, pack, unpack
+from pr_metrics.tally import Tally
+from pr_metrics.validate.findings import has_errors
+from pr_metrics.validate.own_schema import schema_stamp
+from pr_metrics.validate.truth import Truth
+
+_INDEX = "index.zip"
+_DAY = 86_400
+_EPOCH = date(1970, 1, 1)
+
+
+class Cache:
+    """Leaving the `with` block saves the index. Without an output, nothing is found or kept."""
+
+    def __init__(
+        self, config: Config, plan: Plan, sources: Sequence[Source], truths: Mapping[str, Truth]
+    ) -> None:
+        schema = schema_stamp(config.user_schema)
+        dataset = config.datasets[plan.dataset]
+        on_disk = bool(dataset.path and (not dataset.truth or dataset.truth.path))
+        self.is_on = bool(config.output and config.cache.enabled and on_disk and schema is not None)
+        self._plan, self._keep = plan, config.cache.keep_days * _DAY
+        self._stamps = {
+            source.path: f"{source.stamp} {source.format} {source.model} {truth and truth.stamp}"
+            for source in sources
+            for truth in [truths.get(source.path)]
+        }
+        self._now = time.time()
+        self._entries: dict[str, dict[str, Any]] = {}
+        self._needs: dict[str, str] = {}
+        self._dropped: set[str] = set()
+        self._saved = ""
+        self._own_needs = digest([plan.needs.model_dump_json()])
+        if self.is_on:
+            key = [plan.dataset, plan.fingerprint, plan.window is None, schema, _version()]
+            self._folder = storage.join(config.output or "", "cache", digest(key))
+            index, _ = self._read(_INDEX) or ({"entries": {}, "needs": {}}, {})
+            self._entries = index["entries"]
+            self._needs = index["needs"] | {self._own_needs: plan.needs.model_dump_json()}
+
+    def __enter__(self) -> "Cache":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if not self.is_on or (kind and issubclass(kind, OSError)):
+            return
+        old = self._now - self._keep
+        self._dropped |= {name for name, entry in self._entries.items() if entry["used"] < old}
+        self._entries = {n: entry for n, entry in self._entries.items() if n not in self._dropped}
+        if (state := digest((n, e["used"]) for n, e in self._entries.items())) == self._saved:
+            return
+        self._saved = state
+        needs = {entry["needs"]: self._needs[entry["needs"]] for entry in self._entries.values()}
+        index = pack({"entries": self._entries, "needs": needs}, {})
+        storage.write_bytes(storage.join(self._folder, _INDEX), index)
+        for file in storage.list_folder(self._folder):
+            # What no index names is left by a killed run, or belongs to one that is running.
+            is_orphan = file.name not in self._entries and file.modified_ns / 1e9 < old
+            if file.name != _INDEX and (file.name in self._dropped or is_orphan):
+                storage.remove(file.location)
+
+    def stored(self) -> Iterator[tuple[list[str], Tally]]:
+        """Tallies that still hold, each with its files. No file comes twice."""
+        needs = {key: Needs.model_validate_json(text) for key, text in self._needs.items()}
+        enough = {key for key, counted in needs.items() if counted.covers(self._plan.needs)}
+        wanted = set(self._stamps)
+        largest_first = sorted(self._entries.items(), key=lambda item: -len(item[1]["files"]))
+        for name, entry in largest_first:
+            paths = [path for path in entry["files"] if self._holds(path, entry)]
+            if not paths or entry["needs"] not in enough:
+                continue
+            entry["used"] = self._now
+            paths = [path for path in paths if path in wanted]
+            is_whole = len(paths) == len(entry["files"])
+            if not (is_whole or (paths and entry["kind"] == "files")):
+                continue
+            if (tally := self._load(name)) is not None:
+                if not is_whole:
+                    tally = {
+                        n: table.filter(pl.col("file").is_in(paths)) for n, table in tally.items()
+                    }
+                wanted -= set(paths)
+                yield (
+                    paths,
+                    reslice(tally, needs[entry["needs"]].slicings, self._plan.needs.slicings),
+                )
+
+    def store_files(self, sources: Sequence[Source], tally: Tally) -> None:
+        self._store("files", [source.path for source in sources], tally)
+
+    def store_merged(self, tally: Tally) -> None:
+        """Spares the next run from adding up every file again."""
+        is_current = [
+            entry["needs"] == self._own_needs
+            and len(entry["files"]) == len(self._stamps)
+            and all(self._holds(path, entry) for path in entry["files"])
+            for entry in self._entries.values()
+            if entry["kind"] == "merged"
+        ]
+        if len(self._stamps) > 1 and not any(is_current):
+            self._store("merged", list(self._stamps), tally)
+
+    def stored_pass(self, name: str) -> Tally | None:
+        if (entry := self._pass_entry(name)) not in self._entries:
+            return None
+        self._entries[entry]["used"] = self._now
+        return self._load(entry)
+
+    def store_pass(self, name: str, tally: Tally) -> None:
+        self._store("pass", [], tally, self._pass_entry(name))
+
+    def _pass_entry(self, name: str) -> str:
+        plan = self._plan
+        slicings = plan.report.slicings if name.startswith("sort") else None
+        needs = self._own_needs if name.startswith(("rank", "pair")) else None
+        as_of = plan.truth_time and plan.as_of
+        return digest([name, slicings, needs, plan.window, as_of, self._stamps]) + ".zip"
+
+    def _store(self, kind: str, paths: list[str], tally: Tally, name: str | None = None) -> None:
+        if not self.is_on or has_errors(tally.get("findings")):
+            return
+        name = name or f"{os.urandom(12).hex()}.zip"
+        storage.write_bytes(storage.join(self._folder, name), pack({"name": name}, tally))
+        if kind == "merged":
+            self._dropped |= {n for n, entry in self._entries.items() if entry["kind"] == kind}
+        self._dropped.discard(name)
+        days, labels = (_ranges(tally, fact) if paths else {} for fact in ("days", "labels"))
+        self._entries[name] = {
+            "kind": kind,
+            "used": self._now,
+            "needs": self._own_needs,
+            "window": self._window(),
+            "files": {
+                path: [self._stamps[path], days.get(path), labels.get(path)] for path in paths
+            },
+        }
+
+    def _holds(self, path: str, entry: Mapping[str, Any]) -> bool:
+        """Whether the file, the part of it within the window, and its labels are the same."""
+        stamp, days, label_days = entry["files"][path]
+        if stamp != self._stamps.get(path):
+            return False
+        if label_days and not label_days[0] <= (self._plan.as_of - _EPOCH).days < label_days[1]:
+            return False
+        window = self._window()
+        return not (days and window) or _overlap(days, window) == _overlap(days, entry["window"])
+
+    def _window(self) -> list[int]:
+        return [(day - _EPOCH).days for day in self._plan.window or ()]
+
+    def _load(self, name: str) -> Tally | None:
+        header, tally = self._read(name) or ({}, {})
+        if header.get("name") == name:
+            return tally
+        del self._entries[name]
+        self._dropped.add(name)
+        return None
+
+    def _read(self, name: str) -> tuple[dict[str, Any], Tally] | None:
+        try:
+            return unpack(storage.read_bytes(storage.join(self._folder, name)))
+        except (FileNotFoundError, DamagedError):
+            return None
+
+
+def prune(output: str, keep_days: float, since: float) -> None:
+    """Removes the folders of plans that no run has used for `keep_days` before `since`."""
+    for folder in storage.list_folder(storage.join(output, "cache")):
+        index = storage.describe(storage.join(folder.location, _INDEX))
+        files = [index] if index else storage.list_folder(folder.location)
+        # S3 keeps times in whole seconds.
+        if all(file.modified_ns / 1e9 < since - 1 - keep_days * _DAY for file in files):
+            storage.remove(folder.location)
+
+
+def _ranges(tally: Tally, fact: str) -> dict[str, list[float]]:
+    facts = tally["facts"].filter(pl.col("fact") == fact)
+    ranges = facts.group_by("file").agg(pl.min("low"), pl.max("high"))
+    return {file: [low, high] for file, low, high in ranges.iter_rows()}
+
+
+def _overlap(days: Sequence[float], window: Sequence[float]) -> tuple[float, float] | None:
+    first, last = max(days[0], window[0]), min(days[1], window[1])
+    return (first, last) if first <= last else None
+
+
+@cache
+def _version() -> str:
+    """Of the code itself, since installs from git can differ under one version number."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest([pl.__version__, *(file.read_bytes() for file in files)])

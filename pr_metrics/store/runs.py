@@ -1,0 +1,107 @@
+"""Run folders. A run is complete once its manifest is there, and never changes afterwards."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.errors import ConfigError, DataError
+from pr_metrics.schemas.reports import TABLES
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+Manifest = dict[str, Any]
+
+_RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{4}")
+_STAGING = ".staging"
+_ABANDONED_AFTER = 86_400
+
+
+def new_run_id() -> str:
+    """Ids sort by time."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}Z-{os.urandom(2).hex()}"
+
+
+def run_dir(output: str, run_id: str) -> str:
+    return storage.join(output, "runs", run_id)
+
+
+def write_run(output: str, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+    """On a disk the whole folder appears at once, so that a glob never reads half a run."""
+    target = manifest["run_dir"]
+    is_staged = not storage.is_remote(output)
+    folder = storage.join(output, _STAGING, manifest["run_id"]) if is_staged else target
+    try:
+        for name, content in {**files, MANIFEST: to_json(manifest).encode()}.items():
+            storage.write_bytes(storage.join(folder, name), content, durable=True)
+        if is_staged:
+            storage.move(folder, target)
+    finally:
+        if is_staged:
+            storage.remove(folder)
+    _point_at_newest(output)
+    for left in storage.list_folder(storage.join(output, _STAGING)) if is_staged else ():
+        if left.modified_ns / 1e9 < time.time() - _ABANDONED_AFTER:
+            storage.remove(left.location)
+
+
+def to_json(manifest: Manifest) -> str:
+    return json.dumps(manifest, indent=2) + "\n"
+
+
+def _point_at_newest(output: str) -> None:
+    """Looks again after writing, since another run may have finished meanwhile."""
+    written = None
+    while (newest := next(runs_in(output), written)) != written:
+        content = storage.read_bytes(storage.join(newest or "", MANIFEST))
+        storage.write_bytes(storage.join(output, "latest.json"), content, durable=True)
+        written = newest
+
+
+def runs_in(output: str) -> Iterator[str]:
+    """The folders of complete runs, the newest first."""
+    for folder in reversed(storage.list_folder(storage.join(output, "runs"))):
+        if _RUN_ID.fullmatch(folder.name) and is_run(folder.location):
+            yield folder.location
+
+
+def is_run(folder: str) -> bool:
+    return storage.exists(storage.join(folder, MANIFEST))
+
+
+def read_manifest(folder: str) -> Manifest:
+    """With `run_dir` as it is now, since a run may have been moved."""
+    location = storage.join(folder, MANIFEST)
+    try:
+        manifest = json.loads(storage.read_bytes(location))
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise ConfigError(f"{folder} is from a later version of pr-metrics. Upgrade.")
+        if not {"run_id", "name", "status", "as_of", "datasets", "config"} <= set(manifest):
+            raise KeyError
+    except FileNotFoundError:
+        message = f"{folder} is not a complete run: it has no {MANIFEST}. Give OUTPUT/runs/RUN_ID."
+        raise DataError(message) from None
+    except (ValueError, KeyError, TypeError):
+        raise DataError(f"{location} is damaged. Evaluate again.") from None
+    return dict(manifest, run_dir=folder if storage.is_remote(folder) else os.path.abspath(folder))
+
+
+def read_table(folder: str, name: str, *conditions: pl.Expr) -> pl.DataFrame:
+    location = storage.join(folder, f"{name}.parquet")
+    try:
+        return pl.scan_parquet(storage.read_bytes(location)).filter(*conditions or [True]).collect()
+    except (FileNotFoundError, pl.exceptions.PolarsError):
+        raise DataError(f"{location} is missing or damaged. Evaluate again.") from None
+
+
+def read_tables(manifest: Manifest) -> dict[str, pl.DataFrame]:
+    return {
+        name: read_table(manifest["run_dir"], name) for name in manifest["tables"] if name in TABLES
+    }

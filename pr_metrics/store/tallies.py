@@ -1,0 +1,52 @@
+"""The merged tallies that a run keeps, from which `gate` and `aggregate` work."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from pr_metrics import storage
+from pr_metrics.errors import DataError
+from pr_metrics.plan import Plan
+from pr_metrics.store.bundle import DamagedError, pack, unpack
+from pr_metrics.tally import Tally
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One dataset."""
+
+    plan: Plan
+    tally: Tally
+    stamps: dict[str, str]
+    """Of its prediction files, by path."""
+    about: dict[str, Any]
+
+
+def tally_files(datasets: Mapping[str, Counted]) -> dict[str, bytes]:
+    files = {}
+    for index, counted in enumerate(datasets.values()):
+        tables = {name: table for name, table in counted.tally.items() if "slice" in table.columns}
+        tables["facts"] = counted.tally["facts"].filter(pl.col("fact") == "unpaired")
+        header = {"plan": counted.plan.model_dump(mode="json"), "stamps": counted.stamps}
+        files[_name(index)] = pack(header, tables)
+    return files
+
+
+def read_tallies(run_dir: str, manifest: Mapping[str, Any]) -> dict[str, Counted]:
+    datasets = {}
+    for index, (name, about) in enumerate(manifest["datasets"].items()):
+        location = storage.join(run_dir, _name(index))
+        try:
+            header, tally = unpack(storage.read_bytes(location))
+        except (FileNotFoundError, DamagedError):
+            raise DataError(f"{location} is missing or damaged. Evaluate again.") from None
+        datasets[name] = Counted(
+            Plan.model_validate(header["plan"]), tally, header["stamps"], about
+        )
+    return datasets
+
+
+def _name(index: int) -> str:
+    return f"tally-{index}.zip"
