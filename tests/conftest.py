@@ -123,3 +123,12 @@ def browser():
         launched = playwright.chromium.launch(executable_path=chromium, args=quiet)
         yield launched
         launched.close()
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, from an empty folder."""
+    from cases import command
+
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: command(capsys, *arguments)
