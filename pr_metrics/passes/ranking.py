@@ -2,26 +2,27 @@
 
 | table | keys, besides model, slice and query | values |
 |---|---|---|
-| queries | | rows returned; relevant items; first_hit, a rank or 0; early_hits, within as many ranks as items are relevant |
-| query_ranks | k, null for all ranks | up to k: hits; precisions, summed over the hits; gain and ideal_gain, discounted |
-| query_scores | reached: the strictest threshold met, times the rule's direction | rows, hits |
-| unplaced | column: a slice column whose value for the query is unknown | |
+| queries | none | rows, relevant, first_hit (a rank, or 0), early_hits (up to rank `relevant`) |
+| query_ranks | k (null for all) | up to k: hits, precisions (summed over hits), gain, ideal_gain |
+| query_scores | reached, as in `tally` | rows, hits |
+| unplaced | column: a slice column whose value for the query is unknown | none |
 
 Every model has every judged query. A query's numbers are final, so these tables are never summed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from pr_metrics.catalog import Array
 from pr_metrics.limits import enforce
-from pr_metrics.passes.buckets import Buckets
+from pr_metrics.passes.ranking_gather import ScatteredError, as_they_come, pieces, through_buckets
 from pr_metrics.passes.ranking_judgments import Judgments, load_judgments, report_repeated_items
-from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries, run_starts
+from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries
 from pr_metrics.passes.ranking_results import GROUP, Results, reached_column, score_column
 from pr_metrics.passes.ranking_sums import Rankings, ideal
 from pr_metrics.plan import Plan
@@ -32,36 +33,34 @@ from pr_metrics.validate.clean import Part
 from pr_metrics.validate.findings import EXAMPLES, has_errors, shown
 from pr_metrics.validate.log import Log
 
-_ROWS_AT_ONCE = 2**17
-"""So that the arrays of one step stay in the processor's cache."""
-
 
 def rank_queries(plan: Plan, parts: Sequence[Part]) -> Tally:
     """One job for a whole dataset, since a query's rows may lie in any of its files."""
     # A large file comes as several parts, and is read whole here.
     sources = tuple({(one.path, one.model): one for p in parts for one in p.sources}.values())
-    log, queries = Log(sources, plan.set_aside), Queries(plan)
-    judgments, of_truth = None, {}
+    queries, judgments, of_truth = Queries(plan), None, {}
     if truth := parts[0].truth:
         truth_log = Log(truth.sources)
         judgments = load_judgments(plan, queries, truth_log)
         if has_errors((of_truth := truth_log.tally()).get("findings")):
             return of_truth
+    for gather in (as_they_come, partial(through_buckets, memory_mb=plan.limits.memory_mb)):
+        log = Log(sources, plan.set_aside)
+        results = Results(plan, queries, judgments, log)
+        with suppress(ScatteredError), closing(gather(results.read(Part(sources)))) as buckets:
+            sums = _ranked(buckets, results.groups, queries, judgments, plan, log)
+            break
+    if truth and judgments:
         low, high = judgments.days
         for source in sources:
             log.note(source.path, None, "labels", 0, low=low, high=high, text=truth.stamp)
-    results = Results(plan, queries, judgments, log)
-    with Buckets(QUERY, plan.limits.memory_mb) as buckets:
-        for frame in results.read(Part(sources)):
-            buckets.add(frame)
-        sums = _ranked(buckets, list(results.groups), queries, judgments, plan, log)
     tables = _completed(sums, queries, judgments, plan, log) if "queries" in sums else {}
     return tables | stack([of_truth, log.tally()])
 
 
 def _ranked(
-    buckets: Buckets,
-    groups: list[tuple[str, ...]],
+    buckets: Iterable[pl.DataFrame],
+    groups: Sequence[tuple[str, ...]],
     queries: Queries,
     judgments: Judgments | None,
     plan: Plan,
@@ -73,10 +72,10 @@ def _ranked(
     if judgments:
         numbers, table = np.arange(judgments.queries, dtype=np.int32), judgments.table
         found.append(ideal(numbers, table[QUERY].to_numpy(), table[GRADE].to_numpy(), plan))
-        relevant = np.pad(found[0]["judged"]["relevant"].to_numpy(), (0, len(queries)))
+        relevant = np.append(found[0]["judged"]["relevant"].to_numpy(), 0)
 
-    def summed(piece: tuple[pl.DataFrame, slice | Array]) -> Tally:
-        rows = piece[0][piece[1]]
+    def summed(bucket: pl.DataFrame, places: slice | Array) -> Tally:
+        rows = bucket[places]
         rankings, tallies = Rankings(rows, plan, judgments), []
         for place, model in enumerate(groups[rows[GROUP][0]]):
             tables = rankings.sums(score_column(place), reached_column(place), relevant)
@@ -86,33 +85,24 @@ def _ranked(
             tallies.append({"suspects": rows.select(QUERY, ITEM, FILE, ROW)})
         return stack(tallies)
 
-    names, levels = queries.names(), 0
-    with ThreadPoolExecutor(min(pl.thread_pool_size(), 8)) as pool:
-        for bucket in buckets:
-            for tally in pool.map(summed, _pieces(bucket, len(groups))):
-                if (suspects := tally.pop("suspects", None)) is not None:
-                    suspects = suspects.with_columns(names.gather(suspects[QUERY]))
-                    report_repeated_items(suspects, [], plan, log)
-                levels += tally["query_scores"].height if "query_scores" in tally else 0
-                enforce(plan, "report_rows", levels // len(plan.models or groups), "report rows")
-                found.append(tally)
+    def tallies() -> Iterator[Tally]:
+        """One bucket is ranked while the next is read."""
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), 8)) as pool:
+            running: Iterable[Tally] = ()
+            for bucket in buckets:
+                yield from running
+                running = pool.map(partial(summed, bucket), pieces(bucket))
+            yield from running
+
+    levels = 0
+    for tally in tallies():
+        if (suspects := tally.pop("suspects", None)) is not None:
+            suspects = suspects.with_columns(queries.names().gather(suspects[QUERY]))
+            report_repeated_items(suspects, [], plan, log)
+        levels += tally["query_scores"].height if "query_scores" in tally else 0
+        enforce(plan, "report_rows", levels // sum(map(len, groups)), "report rows")
+        found.append(tally)
     return stack(found)
-
-
-def _pieces(bucket: pl.DataFrame, groups: int) -> Iterator[tuple[pl.DataFrame, slice | Array]]:
-    """The bucket with the places of some of its rows: whole queries, of one group of models."""
-    keys = bucket[QUERY].to_numpy()
-    group = bucket[GROUP].to_numpy()
-    if groups > 1:
-        keys = (group.astype(np.int64) << 32) | keys
-    starts, order = run_starts(keys), None
-    heads = np.sort(keys[starts[:-1]])
-    if (heads[1:] == heads[:-1]).any() or (groups > 1 and len(run_starts(group)) > groups + 1):
-        order = pl.Series(keys).arg_sort().to_numpy()
-        starts, group = run_starts(keys[order]), group[order]
-    edges = starts[np.searchsorted(starts, np.arange(0, bucket.height, _ROWS_AT_ONCE))]
-    for first, last in pairwise(np.union1d(edges, run_starts(group)).tolist()):
-        yield bucket, slice(first, last) if order is None else order[first:last]
 
 
 def _completed(

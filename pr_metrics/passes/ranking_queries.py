@@ -56,10 +56,10 @@ class Queries:
 
     def number(self, ids: pl.Series) -> Array:
         # A query's rows mostly stand together, so one of each run is looked up.
-        starts = np.flatnonzero(ids.ne_missing(ids.shift()).to_numpy())
-        heads = code(as_text(ids.gather(starts)))
+        runs = (ids if ids.dtype.is_integer() else as_text(ids)).rle().struct.unnest()
+        heads = code(runs["value"])
         numbers = _numbered(heads.values, self._numbers)[heads.codes]
-        return np.repeat(numbers, np.diff(starts, append=len(ids)))
+        return np.repeat(numbers, runs["len"].to_numpy())
 
     def place(
         self, frame: pl.DataFrame, numbers: Array, columns: Mapping[str, Coded], log: Log

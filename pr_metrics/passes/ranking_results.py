@@ -10,6 +10,7 @@ from pr_metrics.catalog import Array
 from pr_metrics.config.data import Model
 from pr_metrics.count.decide import reached
 from pr_metrics.errors import UnreadableError
+from pr_metrics.limits import enforce
 from pr_metrics.passes.ranking_judgments import Judgments, grades_of, has_label, untyped_columns
 from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries, as_text
 from pr_metrics.plan import Plan
@@ -50,7 +51,7 @@ class Results:
             # That column of the user's schema is checked on the judgments.
             plan = plan.replace(user_schema=plan.user_schema.remove_columns([plan.columns.label]))
         self._plan, self._queries, self._judgments, self._log = plan, queries, judgments, log
-        self.groups: dict[tuple[str, ...], int] = {}
+        self.groups: list[tuple[str, ...]] = []
 
     def read(self, part: Part) -> Iterator[pl.DataFrame]:
         """Query, item, GROUP, FILE, ROW, each model's scores, and the grade where it is here."""
@@ -100,8 +101,11 @@ class Results:
                 columns[reached_column(place)] = levels.values.to_numpy()[levels.codes]
         if not self._judgments:
             columns[GRADE] = grades_of(frame[plan.columns.label or ""])
-        group = self.groups.setdefault(tuple(models), len(self.groups))
-        columns[GROUP] = np.full(frame.height, group, np.uint16)
+        if tuple(models) not in self.groups:
+            self.groups.append(tuple(models))
+            enforce(plan, "models", len(self.groups), "models")
+        group = self.groups.index(tuple(models))
+        columns[GROUP] = np.full(frame.height, group, np.min_scalar_type(plan.limits.models))
         items = as_text(frame[plan.columns.item or ""]).alias(ITEM)
         return pl.DataFrame(columns).hstack([items, frame[FILE], frame[ROW]])
 

@@ -74,7 +74,7 @@ class Rankings:
         return ideal(self.numbers, self.owner[places], grades, self.plan)
 
     def sums(self, score: str, reached: str, relevant: Array | None) -> Tally:
-        """Tables by query. `relevant` is the count for each query's number, from judgments."""
+        """Tables by query. `relevant` has each judged query's count, and then 0 for all others."""
         places, grades = self.graded
         scores = oriented(self.rows[score].to_numpy(), self.plan.rule)
         order = self._order(scores)
@@ -89,7 +89,7 @@ class Rankings:
         precisions = np.where(hit, (np.cumsum(hit) - before[owner]) / ranks, 0)
         first = np.zeros(count, np.int64)
         first[hits > 0] = ranks[hit][before[hits > 0]]
-        possible = hits if relevant is None else relevant[self.numbers]
+        possible = hits if relevant is None else relevant.take(self.numbers, mode="clip")
         early = hit & (ranks <= possible[owner])
         queries = {
             QUERY: self.numbers,

@@ -4,19 +4,18 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-from pyarrow import csv
 
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError
 from pr_metrics.read.cells import CellReader
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW
-from pr_metrics.read.lines import arrow_input, blocks, excerpt, numbered_lines
+from pr_metrics.read.lines import blocks, excerpt, numbered_lines
 
 _RUN = ("query", "Q0", "item", "rank", "score", "run name")
 _QRELS = ("query", "iteration", "item", "label")
 _TO_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
+_BYTES_AT_ONCE = 2**16
 
 
 def header(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[str]:
@@ -31,11 +30,14 @@ def read(
     cells = CellReader(options, names[2:])
     first = 1
     for block in blocks(source.path, options.encoding):
-        block, count = _single_spaced(block)
-        batch = _regular_lines(block, fields, names)
-        if batch is not None and batch.height == count:
+        if (batch := _regular_lines(block, fields, names)) is None:
+            block = _single_spaced(block)
+            batch = _regular_lines(block, fields, names)
+        if batch is not None:
+            count = batch.height
             batch = batch.with_columns(pl.int_range(first, first + count).alias(ROW))
         else:
+            count = block.count(b"\n")
             batch = _any_lines(block, first, fields)
             batch = batch.with_columns(cells.clean(batch.select(names[2], ROW)))
         first += count
@@ -44,34 +46,49 @@ def read(
         )
 
 
-def _single_spaced(block: bytes) -> tuple[bytes, int]:
-    """The block with one space between fields and none at a line's start, and its line count."""
+def _single_spaced(block: bytes) -> bytes:
+    """The block with one space between fields and none at a line's start."""
     if b"\t" in block or b"\v" in block or b"\f" in block:
         block = block.translate(_TO_SPACES)
     codes = np.frombuffer(block, np.uint8)
     spaces, ends = codes == ord(" "), codes == ord("\n")
-    count = int(np.count_nonzero(ends))
     ends |= spaces
     spaces[1:] &= ends[:-1]
-    return (codes[~spaces].tobytes() if spaces.any() else block), count
+    return codes[~spaces].tobytes() if spaces.any() else block
 
 
 def _regular_lines(block: bytes, fields: Sequence[str], names: list[str]) -> pl.DataFrame | None:
     """The fast way. None where a line is a comment, has other fields, or holds no number."""
-    types = dict(zip(names, (pa.string(), pa.string(), pa.float64()), strict=True))
-    try:
-        table = csv.read_csv(
-            arrow_input(block),
-            csv.ReadOptions(column_names=fields),
-            csv.ParseOptions(delimiter=" ", quote_char=False),
-            csv.ConvertOptions(
-                include_columns=names, column_types=types, null_values=[], check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
+    if not (gaps := _single_gaps(block)):
         return None
-    batch = pl.DataFrame(table)
-    return None if b"#" in block and batch["query"].str.starts_with("#").any() else batch
+    used = {*names, fields[-1]}
+    try:
+        batch = pl.read_csv(
+            block,
+            has_header=False,
+            separator="\t" if b"\t" in block else " ",
+            quote_char=None,
+            schema=dict.fromkeys(fields, pl.String) | {names[2]: pl.Float64},
+            columns=[place for place, name in enumerate(fields) if name in used],
+        )
+    # polars takes some first bytes for the mark of a compressed file.
+    except (pl.exceptions.PolarsError, OSError):
+        return None
+    # No line lacks its last field, and all together have no more: so each has exactly its own.
+    if batch[fields[-1]].has_nulls() or gaps != batch.height * len(fields):
+        return None
+    return None if b"#" in block and batch["query"].str.starts_with("#").any() else batch[names]
+
+
+def _single_gaps(block: bytes) -> int:
+    """How many blanks and line ends there are; 0 where one comes first or follows another."""
+    codes, count = np.frombuffer(block, np.uint8), 0
+    for start in range(0, len(codes), _BYTES_AT_ONCE):
+        gaps = codes[start : start + _BYTES_AT_ONCE + 1] <= ord(" ")
+        if (gaps[1:] & gaps[:-1]).any():
+            return 0
+        count += int(np.count_nonzero(gaps[:_BYTES_AT_ONCE]))
+    return count if codes[0] > ord(" ") else 0
 
 
 def _any_lines(block: bytes, first: int, fields: Sequence[str]) -> pl.DataFrame:
