@@ -122,7 +122,9 @@ def _decide(gate: Gate, rows: list[Row]) -> None:
 def _find_obstacle(gate: Gate, row: Row) -> None:
     if "problem" in row or "skip" in row:
         return
-    if row["measured_on"] < gate.min_support:
+    if row.get("doubt"):
+        row["problem"] = row["doubt"]
+    elif row["measured_on"] < gate.min_support:
         count = f"{row['measured_on']:,} row{'s' * (row['measured_on'] != 1)}"
         row["skip"] = f"it rests on {count}, under min_support {gate.min_support:,}."
     elif row["value"] is None or not row["measured_on"]:
