@@ -1,0 +1,192 @@
+"""What the page's script draws: the report tables, cut down to what a page has room for."""
+
+import polars as pl
+
+from pr_metrics.catalog import ALWAYS, CELLS, find_metric
+from pr_metrics.render import page_details
+from pr_metrics.render.page_json import as_json, rounded
+from pr_metrics.render.page_scope import OVERALL, OWNER, VIEW, Scope, scope_of
+from pr_metrics.result import Result
+
+_BOUNDS = [f"{name}_{end}" for name in ALWAYS for end in ("low", "high")]
+_UNCUT = pl.col("threshold").is_null() & pl.col("k").is_null()
+
+# Budgets, in rows for the whole page.
+_CLASS_ROWS = 3000
+_CURVE_POINTS = 32_000
+_SLICE_ROWS = 3000
+
+_MOST_CLASSES = 1000
+_MOST_POINTS = 1001
+_MOST_SLICES = 250
+_FEWEST_SLICES = 20
+
+
+def page_data(result: Result, history: pl.DataFrame, share: float) -> tuple[str, list[str]]:
+    """The JSON, and a sentence for each thing that was left out."""
+    scope = scope_of(result, history, share)
+    config = result.manifest["config"]
+    tables = {"views": _views(result, scope)}
+    if result.metrics.height:
+        tables |= _measures(result, scope)
+    tables |= page_details.details(result, history, scope)
+    names = [*result.metrics.columns, *result.summary.columns]
+    settings = {
+        "task": config["task"],
+        "rule": config["rule"],
+        "status": result.manifest["status"],
+        "run_id": result.manifest["run_id"],
+        "metrics": {
+            name: {"meaning": entry.meaning, "sign": 1 if entry.higher_is_better else -1}
+            for name in names
+            if (entry := find_metric(name))
+        },
+    }
+    return as_json(settings, tables), scope.left_out
+
+
+def _views(result: Result, scope: Scope) -> pl.LazyFrame:
+    rows = []
+    for dataset in scope.datasets:
+        about = result.manifest["datasets"].get(dataset, {})
+        for model in scope.models:
+            if model in (about.get("models") or [model]):
+                is_baseline = model == result.manifest["config"]["baseline"]
+                rows.append((dataset, model, about.get("positive_label"), is_baseline))
+    schema = dict.fromkeys((*VIEW, "positive"), pl.String) | {"is_baseline": pl.Boolean}
+    return pl.LazyFrame(rows, schema, orient="row")
+
+
+def _measures(result: Result, scope: Scope) -> dict[str, pl.LazyFrame]:
+    noun = "queries" if result.manifest["config"]["task"] == "retrieval" else "classes"
+    metrics = result.metrics.lazy().drop("slice_by", "slice_values")
+    summary = result.summary.lazy().filter(OVERALL, scope.in_view)
+    overall = metrics.filter(OVERALL).filter(scope.in_view).collect()
+    standing = _standing(overall, summary)
+    free = [name for name in result.summary.columns if name not in overall.columns]
+    free = [name for name in free if not name.startswith("slice")]
+    whole = (
+        overall.lazy()
+        .filter(standing)
+        .join(summary.select(*OWNER, *free), OWNER, "left", nulls_equal=True, maintain_order="left")
+        .collect()
+    )
+    _rank_classes(whole, scope, noun)
+    listed = scope.owners(len(scope.classes))
+    tables = {
+        "overall": whole.lazy().filter(listed).drop("slice", "k"),
+        "classes": pl.LazyFrame({"class": scope.classes}, {"class": pl.String}),
+        "cuts": _production_cuts(result, scope),
+        "curves": _curves(overall.filter(~_UNCUT, listed), whole, result, scope, noun),
+        "slices": _slices(metrics.filter(standing).filter(~OVERALL, scope.in_view), scope, noun),
+    }
+    if overall["k"].count():
+        ranks = overall.filter(pl.col("k").is_not_null(), pl.col("class").is_null())
+        turn = pl.int_range(pl.len()).over(OWNER)
+        tables["ranks"] = ranks.lazy().filter(turn < 30).drop("slice", *CELLS)
+    return tables
+
+
+def _standing(overall: pl.DataFrame, summary: pl.LazyFrame) -> pl.Expr:
+    """Picks the decision's rows. A model that makes none stands at its best threshold."""
+    undecided = overall.group_by(VIEW).agg(decides=_UNCUT.any()).filter(~pl.col("decides"))
+    chosen = _UNCUT
+    for dataset, model, _ in undecided.rows():
+        own = (pl.col("dataset") == dataset) & (pl.col("model") == model)
+        rows = summary.filter(own).collect()
+        # A binary task's positive class is its second. Otherwise the macro average leads.
+        is_binary = rows["class"].count() == 2 and "samples" not in rows["average"]
+        best = rows[1] if is_binary else rows.filter(pl.col("average") == "macro")
+        if best.height and (threshold := best["best_f1_threshold"][0]) is not None:
+            chosen |= own & (pl.col("threshold") == threshold)
+    return chosen
+
+
+def _rank_classes(whole: pl.DataFrame, scope: Scope, noun: str) -> None:
+    by = next(name for name in ("ndcg", "average_precision", "f1") if name in whole.columns)
+    worst = (
+        whole.filter(pl.col("class").is_not_null())
+        .group_by("class", maintain_order=True)
+        .agg(pl.min(by if noun == "queries" else "f1").alias("value"))
+        .sort("value", nulls_last=True, maintain_order=True)["class"]
+    )
+    most = max(min(scope.each(_CLASS_ROWS), _MOST_CLASSES), 2)
+    failing = pl.Series(scope.classes, dtype=pl.String)
+    first = failing.filter(failing.is_in(worst.implode()))
+    scope.classes = pl.concat([first, worst]).unique(maintain_order=True).head(most).to_list()
+    scope.note(len(scope.classes), len(worst), f"It lists {{}} {noun}, the worst first.")
+
+
+def _production_cuts(result: Result, scope: Scope) -> pl.LazyFrame:
+    rows, listed = [], set(scope.classes)
+    for dataset in scope.datasets:
+        for model, cut in (result.manifest["datasets"][dataset]["decide_at"] or {}).items():
+            cuts = cut if isinstance(cut, dict) else {None: cut}
+            rows += [
+                (dataset, model, name, value)
+                for name, value in cuts.items()
+                if value is not None and model in scope.models and (name is None or name in listed)
+            ]
+    schema = dict.fromkeys((*VIEW, "class"), pl.String) | {"decide_at": pl.Float64}
+    return pl.LazyFrame(rows, schema, orient="row")
+
+
+def _curves(
+    points: pl.DataFrame, whole: pl.DataFrame, result: Result, scope: Scope, noun: str
+) -> pl.LazyFrame:
+    """One row per curve, with a list per number. A curve runs over thresholds or over ranks."""
+    keys = [*OWNER, "by_rank"]
+    points = points.with_columns(
+        by_rank=pl.col("k").is_not_null(), threshold=pl.coalesce("threshold", "k")
+    )
+    lengths = points.group_by(keys).len()
+    if lengths.is_empty():
+        return pl.LazyFrame()
+    longest = lengths.select(pl.max("len")).item()
+    kinds = lengths["by_rank"].n_unique()
+    averages = lengths["average"].drop_nulls().n_unique()
+    least = kinds * (averages + min(len(scope.classes), 20))
+    most = min(longest, _MOST_POINTS, max(scope.each(_CURVE_POINTS, least), 11))
+    classes = max(scope.each(_CURVE_POINTS, most * kinds) - averages, 2)
+    scope.note(classes, len(scope.classes), f"It has curves for {{}} listed {noun}, the worst.")
+    kept = points.lazy().filter(scope.owners(classes))
+    if most < longest:
+        scope.note(most, longest, "A curve has about {} thresholds, evenly spread.")
+        place, count = (
+            part.cast(pl.Int64).over(keys) for part in (pl.int_range(pl.len()), pl.len())
+        )
+        step = (most - 1) / (count - 1).clip(lower_bound=1)
+        starts_step = (place * step + 1e-9).floor() > ((place - 1) * step + 1e-9).floor()
+        used = _production_cuts(result, scope).collect()["decide_at"].unique().head(20)
+        best = whole.lazy().select(*OWNER, "best_f1_threshold")
+        kept = kept.join(best, OWNER, "left", nulls_equal=True, maintain_order="left").filter(
+            starts_step
+            | pl.col("threshold").is_in(used.implode())
+            | (pl.col("threshold") == pl.col("best_f1_threshold"))
+        )
+    numbers = ["threshold", *ALWAYS, *CELLS]
+    ordered = kept.select(*keys, *map(rounded, numbers)).sort("threshold", maintain_order=True)
+    return ordered.group_by(keys, maintain_order=True).agg(numbers)
+
+
+def _slices(rows: pl.LazyFrame, scope: Scope, noun: str) -> pl.LazyFrame:
+    """By the upper end of F1's interval, so that only a slice that is surely poor comes first."""
+    classes = max(scope.each(_SLICE_ROWS, _FEWEST_SLICES) - 4, 0) if noun == "classes" else 0
+    table = (
+        rows.filter(scope.owners(classes))
+        .select(*OWNER, "slice", "rows", "support", *ALWAYS, *_BOUNDS)
+        .collect()
+    )
+    if table.is_empty():
+        return table.lazy()
+    width = pl.col("f1_high") - pl.col("f1_low")
+    is_noisy = (width > 0.4).fill_null(pl.col("rows") < 30) | (pl.col("rows") < 10)
+    ranked = table.with_columns(noisy=is_noisy, of=pl.len().over(OWNER)).sort(
+        pl.col("f1").is_null(), "noisy", pl.coalesce("f1_high", "f1"), "f1", maintain_order=True
+    )
+    owners = table.select(pl.struct("class", "average").n_unique()).item()
+    most = min(scope.each(_SLICE_ROWS, owners), _MOST_SLICES)
+    scope.note(most, ranked.select(pl.max("of")).item(), "It lists {} slices, the worst first.")
+    if noun == "classes" and not scope.positives:
+        scope.note(classes, len(scope.classes), "It has slices for {} listed classes, the worst.")
+    return ranked.lazy().filter(pl.int_range(pl.len()).over(OWNER) < most)
