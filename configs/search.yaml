@@ -8,6 +8,9 @@ datasets:
     truth: data/search/judgments
 columns: {query: query, item: item, score: distance, label: grade}
 rule: "<="  # nearer is better
-thresholds: [25, 30, 35, 40]
-ranks: [1, 5, 10]
-metrics: [precision, recall, f1, average_precision, reciprocal_rank, ndcg]
+thresholds: {start: 20, stop: 50, step: 2}
+ranks: [1, 5, 10, 20, 30, 40, 50, 60]
+metrics: [average_precision, r_precision, reciprocal_rank, ndcg, hit_rate]
+gates:
+  - {name: a good first page, metric: precision, k: 10, min: 0.8, evidence: to_pass}
+  - {metric: average_precision, min: 0.5}

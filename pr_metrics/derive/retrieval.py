@@ -134,8 +134,10 @@ class Retrieval:
         metrics = _frame(table, columns | keys | _sizes(table))
         found = {"metrics": metrics.cast({"k": pl.Int64, "rows": pl.Int64})}
 
-        kinds = {"rank": (k, plan.needs.ranks), "threshold": (threshold, among)}
-        kinds = {kind: (at, np.isin(at, listed)) for kind, (at, listed) in kinds.items()}
+        kinds = {
+            "rank": (k, np.isin(k, plan.needs.ranks)),
+            "threshold": (threshold, np.isin(threshold, among)),
+        }
         found["summary"] = self._summary(table, columns, *kinds["threshold"])
         f1 = np.concatenate([table.values(metric("f1"), block) for block in blocks], axis=1)
         cutoffs = [

@@ -37,7 +37,8 @@ from pr_metrics.validate.log import Log
 def rank_queries(plan: Plan, parts: Sequence[Part]) -> Tally:
     """One job for a whole dataset, since a query's rows may lie in any of its files."""
     # A large file comes as several parts, and is read whole here.
-    sources = tuple({(one.path, one.model): one for p in parts for one in p.sources}.values())
+    distinct = {(one.model or "", one.path): one for part in parts for one in part.sources}
+    sources = [distinct[key] for key in sorted(distinct)]
     queries, judgments, of_truth = Queries(plan), None, {}
     if truth := parts[0].truth:
         truth_log = Log(truth.sources)
@@ -45,17 +46,12 @@ def rank_queries(plan: Plan, parts: Sequence[Part]) -> Tally:
         if has_errors((of_truth := truth_log.tally()).get("findings")):
             return of_truth
     for gather in (as_they_come, partial(through_buckets, memory_mb=plan.limits.memory_mb)):
-        log = Log(sources, plan.set_aside)
-        results = Results(plan, queries, judgments, log)
-        with suppress(ScatteredError), closing(gather(results.read(Part(sources)))) as buckets:
+        log, results = Log(sources), Results(plan, queries, judgments)
+        with suppress(ScatteredError), closing(gather(results.read(sources))) as buckets:
             sums = _ranked(buckets, results.groups, queries, judgments, plan, log)
             break
-    if truth and judgments:
-        low, high = judgments.days
-        for source in sources:
-            log.note(source.path, None, "labels", 0, low=low, high=high, text=truth.stamp)
     tables = _completed(sums, queries, judgments, plan, log) if "queries" in sums else {}
-    return tables | stack([of_truth, log.tally()])
+    return tables | stack([of_truth, *(one.tally() for one in (*results.logs, log))])
 
 
 def _ranked(
@@ -128,6 +124,12 @@ def _completed(
         whose = f" of the model {model!r}" if models.height > 1 else ""
         text = f"judged queries have no results{whose}, and score 0."
         _warn(log, "labels_without_prediction", plan.columns.query, text, names[silent[QUERY]])
+    if len(uneven := judged.filter(pl.col("relevant").n_unique().over(QUERY) > 1)[QUERY].unique()):
+        text = (
+            "queries have more relevant items for one model than for another, so recall and the "
+            "measures that rest on it cannot be compared. Give the judgments as truth."
+        )
+        _warn(log, "same_judgments", plan.columns.label, text, names[uneven])
     for column, numbers in queries.unplaced(count):
         text = (
             "judged queries have no value here. They are reported in the null slice, and gates "

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ from pr_metrics.errors import UnreadableError
 from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries, as_text, spans
 from pr_metrics.plan import Plan
 from pr_metrics.read.batches import FILE, Wanted, read_batches
+from pr_metrics.read.coded import Coded
 from pr_metrics.read.files import Source
 from pr_metrics.read.forms import Converter, as_written
 from pr_metrics.read.headers import ROW
@@ -24,7 +24,6 @@ from pr_metrics.validate.own_schema import check_own_schema
 from pr_metrics.validate.repeats import report_repeats
 
 _TIME = "time"
-_EPOCH = date(1970, 1, 1)
 _SCHEMA = {QUERY: pl.Int32, ITEM: pl.String, GRADE: pl.Float64}
 
 
@@ -35,8 +34,6 @@ class Judgments:
     starts: Array
     """Where each judged query starts in `table`, and where the last one ends."""
     slice_columns: frozenset[str]
-    days: tuple[float, float]
-    """From the day of the last judgment that counts to the day of the next."""
 
     @property
     def queries(self) -> int:
@@ -82,15 +79,12 @@ def load_judgments(plan: Plan, queries: Queries, log: Log) -> Judgments:
             frames.append(_checked(frame, plan, log))
         except UnreadableError as error:
             log.refuse_batch(frame, error)
-    days = -np.inf, np.inf
     if not frames:
-        return Judgments(pl.DataFrame(schema=_SCHEMA), np.zeros(1, np.int64), frozenset(), days)
+        return Judgments(pl.DataFrame(schema=_SCHEMA), np.zeros(1, np.int64), frozenset())
     table = pl.concat(rows for rows, _ in frames)
     remedy = "" if plan.truth_time else " If judgments are revised, set the truth's time."
     report_repeated_items(table, [_TIME] if plan.truth_time else [], plan, log, remedy)
-    counts = np.ones(table.height, bool)
-    if plan.truth_time:
-        counts, days = _latest(table, plan.as_of)
+    counts = _latest(table, plan.as_of) if plan.truth_time else np.ones(table.height, bool)
     graded = table[GRADE].is_not_nan().to_numpy()
     log.note_files(table.filter(counts & ~graded), None, "null_label")
     counts &= graded
@@ -107,7 +101,7 @@ def load_judgments(plan: Plan, queries: Queries, log: Log) -> Judgments:
             kept.append(rows.filter(matters(rows[GRADE].to_numpy(), plan)))
     table = pl.concat([pl.DataFrame(schema=_SCHEMA), *kept]).sort(QUERY).rechunk()
     starts = np.searchsorted(table[QUERY].to_numpy(), np.arange(len(queries) + 1))
-    return Judgments(table, starts, frozenset(sliced), days)
+    return Judgments(table, starts, frozenset(sliced))
 
 
 def report_repeated_items(
@@ -151,7 +145,7 @@ def _wanted(plan: Plan) -> Wanted:
     )
 
 
-def _checked(frame: pl.DataFrame, plan: Plan, log: Log) -> tuple[pl.DataFrame, dict[str, Any]]:
+def _checked(frame: pl.DataFrame, plan: Plan, log: Log) -> tuple[pl.DataFrame, dict[str, Coded]]:
     """The valid rows, and their slice columns. A null label that is skipped has the grade NaN."""
     query, item, label = (getattr(plan.columns, role) for role in ("query", "item", "label"))
     sliced = [name for name in _slice_columns(plan) if name in frame.columns]
@@ -191,12 +185,8 @@ def _label_failures(frame: pl.DataFrame, label: str, plan: Plan, log: Log) -> It
         yield from check_own_schema(schema, frame, untyped, plan.truth_read.date_format)
 
 
-def _latest(table: pl.DataFrame, as_of: date) -> tuple[Array, tuple[float, float]]:
-    """Which rows are the last for their item up to `as_of`, and the days for which that holds."""
-    day = table[_TIME].dt.date().to_physical().to_numpy().astype(float)
-    given = day <= (as_of - _EPOCH).days
-    time = pl.when(pl.Series(given)).then(_TIME)
-    timed = table.with_columns(time.alias(_TIME))
-    latest = timed.select(pl.col(_TIME) == pl.col(_TIME).max().over(QUERY, ITEM)).to_series()
-    days = float(day[given].max(initial=-np.inf)), float(day[~given].min(initial=np.inf))
-    return latest.fill_null(False).to_numpy(writable=True), days
+def _latest(table: pl.DataFrame, as_of: date) -> Array:
+    """Which rows are the last for their item up to `as_of`."""
+    time = pl.when(pl.col(_TIME).dt.date() <= as_of).then(_TIME)
+    latest = table.select(time == time.max().over(QUERY, ITEM)).to_series()
+    return latest.fill_null(False).to_numpy(writable=True)

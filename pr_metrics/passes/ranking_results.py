@@ -1,7 +1,8 @@
 """From a dataset's result files to checked rows, with the query as a number."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from pr_metrics.passes.ranking_queries import GRADE, ITEM, QUERY, Queries, as_te
 from pr_metrics.plan import Plan
 from pr_metrics.read.batches import FILE, Wanted
 from pr_metrics.read.coded import Coded
+from pr_metrics.read.files import Source
 from pr_metrics.read.forms import Converter
 from pr_metrics.read.headers import ROW
 from pr_metrics.read.wanted import wanted_predictions
@@ -46,21 +48,28 @@ class _Converted:
 
 
 class Results:
-    def __init__(self, plan: Plan, queries: Queries, judgments: Judgments | None, log: Log) -> None:
+    def __init__(self, plan: Plan, queries: Queries, judgments: Judgments | None) -> None:
         if judgments and plan.columns.label in getattr(plan.user_schema, "columns", ()):
             # That column of the user's schema is checked on the judgments.
             plan = plan.replace(user_schema=plan.user_schema.remove_columns([plan.columns.label]))
-        self._plan, self._queries, self._judgments, self._log = plan, queries, judgments, log
+        self._plan, self._queries, self._judgments = plan, queries, judgments
         self.groups: list[tuple[str, ...]] = []
+        self.logs: list[Log] = []
 
-    def read(self, part: Part) -> Iterator[pl.DataFrame]:
+    def read(self, sources: Sequence[Source]) -> Iterator[pl.DataFrame]:
         """Query, item, GROUP, FILE, ROW, each model's scores, and the grade where it is here."""
-        for model, frame in model_batches(self._plan, part, self._wanted(), self._log):
-            try:
-                if (rows := self._checked(frame, model)) is not None:
-                    yield rows
-            except UnreadableError as error:
-                self._log.refuse_batch(frame, error)
+        first_file = 0
+        # A batch must not join the files of two models.
+        for _, files in groupby(sources, key=lambda source: source.model):
+            part = Part(tuple(files))
+            self.logs.append(log := Log(part.sources, self._plan.set_aside))
+            for model, frame in model_batches(self._plan, part, self._wanted(), log):
+                try:
+                    if (rows := self._checked(frame, model, log)) is not None:
+                        yield rows.with_columns(pl.col(FILE) + first_file) if first_file else rows
+                except UnreadableError as error:
+                    log.refuse_batch(frame, error)
+            first_file += len(part.sources)
 
     def _wanted(self) -> Wanted:
         wanted, columns = wanted_predictions(self._plan), self._plan.columns
@@ -70,8 +79,8 @@ class Results:
         needed = {columns.query, columns.item, columns.model, wanted.time, *scores}
         return replace(wanted, optional=wanted.optional | (self._judgments.slice_columns - needed))
 
-    def _checked(self, frame: pl.DataFrame, model: str | None) -> pl.DataFrame | None:
-        plan, log = self._plan, self._log
+    def _checked(self, frame: pl.DataFrame, model: str | None, log: Log) -> pl.DataFrame | None:
+        plan = self._plan
         models = models_of_batch(plan, model)
         note_arrival(frame, model, plan, log)
         if plan.null_label == "skip" and not self._judgments:
@@ -90,7 +99,7 @@ class Results:
             converted = self._converted(frame, models)
         numbers = self._queries.number(frame[plan.columns.query or ""])
         self._queries.place(frame, numbers, converted.slices, log)
-        self._note_rows(frame, numbers, model)
+        self._note_rows(frame, numbers, model, log)
         columns = {QUERY: numbers}
         for place, (name, scores) in enumerate(zip(models, converted.scores, strict=True)):
             log.note_range(frame, name, "scores", scores)
@@ -124,10 +133,10 @@ class Results:
         }
         return _Converted(converter, scores, slices)
 
-    def _note_rows(self, frame: pl.DataFrame, numbers: Array, model: str | None) -> None:
+    def _note_rows(self, frame: pl.DataFrame, numbers: Array, model: str | None, log: Log) -> None:
         files = frame.select(FILE)
         if self._judgments and numbers.max() >= self._judgments.queries:
             judged = numbers < self._judgments.queries
-            self._log.note_files(files.filter(~judged), model, "unjudged")
+            log.note_files(files.filter(~judged), model, "unjudged")
             files = files.filter(judged)
-        self._log.note_files(files, model, "counted")
+        log.note_files(files, model, "counted")
