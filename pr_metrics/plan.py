@@ -56,6 +56,7 @@ class Report(Section):
     thresholds: tuple[float, ...] = ()
     """The configured thresholds, among which the best are chosen."""
     gate_thresholds: tuple[float, ...] = ()
+    ranks: tuple[int, ...] = ()
     metrics: tuple[str, ...] = ALWAYS
     zero_division: ZeroDivision = 0
 
@@ -195,6 +196,7 @@ def report_of(config: Config, name: str) -> Report:
         slicings=slices.distinct([*configured, *(gate.slicing for gate in gates)]),
         thresholds=listed_thresholds(config),
         gate_thresholds=_sorted(gate.threshold for gate in gates),
+        ranks=_sorted(config.ranks),
         metrics=tuple(dict.fromkeys(metrics)),
         zero_division=config.zero_division,
     )

@@ -18,6 +18,7 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 AnyTable = TypeVar("AnyTable", bound=Table)
 
 _MOST_PROBLEMS = 10
+_SQLITE = "sqlite:///"
 
 
 def load_config(source: ConfigLike) -> Config:
@@ -82,4 +83,7 @@ def _anchored(config: Config, folder: str) -> Config:
         changes["baseline"] = config.baseline.model_copy(
             update={"run": absolute(config.baseline.run)}
         )
+    if config.mlflow and (uri := config.mlflow.tracking_uri or "").startswith(_SQLITE):
+        address = _SQLITE + absolute(uri.removeprefix(_SQLITE))
+        changes["mlflow"] = config.mlflow.model_copy(update={"tracking_uri": address})
     return config.model_copy(update=changes)

@@ -1,5 +1,6 @@
 """The config as a whole."""
 
+import re
 from os import PathLike, fspath
 from os.path import abspath
 from typing import Annotated, Any, Literal, get_args
@@ -134,6 +135,15 @@ class Mlflow(Section):
     """The default is MLFLOW_TRACKING_URI."""
     experiment: str | None = None
     """The default is the config's name."""
+
+    @field_validator("tracking_uri")
+    @classmethod
+    def _has_no_password(cls, uri: str | None) -> str | None:
+        if uri and re.search(
+            r"://[^/]*@|://[^/]*:.*@|[?&;](password|pwd|token)=", uri, re.IGNORECASE
+        ):
+            raise ValueError("an address must not hold credentials. Set MLFLOW_TRACKING_URI.")
+        return uri
 
 
 class Limits(Section):

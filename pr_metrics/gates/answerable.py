@@ -43,6 +43,7 @@ def within_counts(report: Report, stored: Plan, keep_order: bool) -> Report:
             "slicings": slices.distinct(
                 [*(stored.report.slicings if keep_order else ()), *counted]
             ),
+            "ranks": tuple(k for k in report.ranks if k in needs.ranks),
             **{
                 key: tuple(cut for cut in getattr(report, key) if needs.every_score or cut in known)
                 for key in ("thresholds", "gate_thresholds")

@@ -55,7 +55,7 @@ def _why_apart(one: Counted, other: Counted) -> str | None:
         | {
             "thresholds": (plan.report.thresholds, plan.needs.every_score),
             "zero_division": plan.report.zero_division,
-            "ranks": plan.needs.ranks,
+            "ranks": plan.report.ranks,
             "relevance.tolerances": plan.needs.tolerances,
         }
         for plan in plans

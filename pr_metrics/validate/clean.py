@@ -12,7 +12,7 @@ from pr_metrics.errors import UnreadableError, did_you_mean
 from pr_metrics.limits import enforce
 from pr_metrics.plan import Plan
 from pr_metrics.read.batches import FILE, Wanted, read_batches
-from pr_metrics.read.coded import code
+from pr_metrics.read.coded import Coded, code
 from pr_metrics.read.columnar import Span
 from pr_metrics.read.files import Source
 from pr_metrics.read.forms import TRUTH, Converter, Rows
@@ -122,6 +122,7 @@ def _clean(
     rows = converter.rows(models)
     failures = [*check_fields(converter.fields, Rules.of(plan)), *_own(frame, plan, log.sources)]
     if failures:
+        _note_labels_of_bad_batch(rows, failures, plan, log)
         frame = log.without(frame, failures, model)
         if not frame.height:
             return None
@@ -130,6 +131,18 @@ def _clean(
     if rows.unknown:
         log.note_files(frame[rows.unknown.rows], model, "null_label_cells")
     return rows
+
+
+def _note_labels_of_bad_batch(rows: Rows, failures: list[Failure], plan: Plan, log: Log) -> None:
+    """So that a third class is reported too, where only rows with other faults have it."""
+    has_fractions = any(failure.check == "whole_number" for failure in failures)
+    if (
+        plan.task == "binary"
+        and isinstance(rows.label, Coded)
+        and not (plan.set_aside or has_fractions)
+    ):
+        for name in rows.label.values.drop_nulls():
+            log.note(log.sources[rows.frame[FILE][0]].path, None, "label", 0, text=name)
 
 
 def models_of_batch(plan: Plan, name: str | None) -> dict[str, Model]:

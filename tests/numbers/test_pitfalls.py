@@ -51,7 +51,7 @@ def test_an_average_does_not_hide_the_positive_class():
 
 def test_the_first_class_is_not_taken_as_positive():
     table = {"label": ["churn"] + ["active"] * 4, "prediction": ["churn"] * 2 + ["active"] * 3}
-    with pytest.raises(ConfigError, match="are active, churn.*Set positive_label"):
+    with pytest.raises(ConfigError, match=r"are active, churn.*Set positive_label"):
         evaluate(table)
 
 

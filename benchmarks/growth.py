@@ -1,0 +1,94 @@
+"""How time and memory grow with the rows, and what a night with one new partition costs."""
+
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import curves, ours, tables
+from benchmarks.counting import SLICINGS, by_plain_comparison
+from benchmarks.harness import agree, report
+
+
+def _side(folder, config=tables.REFERENCE, numbers=None):
+    return partial(ours.evaluate, folder, config, numbers)
+
+
+def flat_memory(bench):
+    import polars as pl
+
+    def in_one_file(millions):
+        files = tables.files_of(tables.reference(bench, millions))
+        rows = pl.scan_parquet(files, hive_partitioning=False)
+        return bench.table(
+            f"one-file-{millions}",
+            lambda to: rows.sink_parquet(to / "all.parquet", compression="snappy"),
+        )
+
+    folders = [
+        make(size) for make in (partial(tables.reference, bench), in_one_file) for size in (5, 50)
+    ]
+    small, large, small_file, large_file = bench.measure(*map(_side, folders), repeats=3)
+    agree(large, large_file)
+    report("50M rows", large, "5M", small)
+    report("50M rows in one file", large_file, "5M in one file", small_file)
+
+
+def ten_times_the_rows(bench):
+    folders = [tables.reference(bench, size) for size in (500, 50)]
+    large, small = bench.measure(*map(_side, folders), repeats=3)
+    agree(large, by_plain_comparison(tables.files_of(folders[0]), SLICINGS))
+    report("500M rows", large, "50M", small)
+
+
+def spilling(bench):
+    with_ids = tables.REFERENCE | {"columns": tables.REFERENCE["columns"] | {"id": "id"}}
+    distinct = tables.reference(
+        bench, 20, "distinct", dtype=np.float64, countries=bench.size(50, 5)
+    )
+    for what, folder, config, numbers in (
+        ("curves of 20M scores", distinct, curves.AREAS, curves.areas),
+        ("50M shuffled ids", tables.with_shuffled_ids(bench, 50), with_ids, None),
+    ):
+        limits = ({"limits": {"memory_mb": most}} for most in (bench.size(32, 0.01), 4096))
+        spilled, held = bench.measure(
+            *(_side(folder, config | one, numbers) for one in limits), repeats=1
+        )
+        agree(spilled, held)
+        report(f"{what} within 32 MB", spilled, "in memory", held)
+
+
+def night(days):
+    """The last of `days` arrives after a run over the others."""
+    import pr_metrics
+
+    with tempfile.TemporaryDirectory() as folder:
+        log, output = Path(folder, "log"), Path(folder, "out")
+        log.mkdir()
+        for day in days[:-1]:
+            (log / day.name).symlink_to(day)
+        pr_metrics.evaluate(tables.REFERENCE | {"datasets": {"data": log}, "output": output})
+        (log / days[-1].name).symlink_to(days[-1])
+        return (yield from ours.evaluate(log, tables.REFERENCE, _curve_of_one_read, output))
+
+
+def _curve_of_one_read(result):
+    if result.manifest["files_read"] != 1:
+        raise AssertionError(f"{result.manifest['files_read']} files were read")
+    return ours.curve(result)
+
+
+def one_new_partition(bench):
+    days = sorted(tables.reference(bench, 500).iterdir())[:366]
+
+    def link(folder):
+        for day in days:
+            (folder / day.name).symlink_to(day)
+
+    year = bench.table("year", link)
+    again, fresh = bench.measure(partial(night, days), _side(year), repeats=3)
+    shutil.rmtree(year)
+    agree(again, fresh)
+    report("365 partitions stored and one new", again, "a fresh run", fresh)

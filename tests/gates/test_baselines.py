@@ -1,0 +1,194 @@
+"""A candidate against a baseline: in the same table, in tables of their own, or a stored run."""
+
+import numpy as np
+import polars as pl
+import pytest
+from cases import assert_same_reports, config_for, evaluate, findings, row, save, write
+from pytest import approx
+from sklearn.metrics import f1_score
+
+MODELS = {
+    "production": {"score": "production"},
+    "candidate": {"score": "candidate", "decide_at": 0.4},
+}
+LONG = {"models": {"production": {}, "candidate": {"decide_at": 0.4}}, "baseline": "production"}
+DROP = {"metric": "recall", "each": "g", "max_drop": 0.02, "evidence": "to_fail"}
+
+
+def wide(rows=2000, seed=0, noise=0.2):
+    rng = np.random.default_rng(seed)
+    label, shared = rng.random(rows) < 0.4, rng.normal(0, 0.15, rows)
+
+    def score(spread):
+        return np.clip(0.35 + 0.3 * label + shared + rng.normal(0, spread, rows), 0, 1)
+
+    columns = {
+        "id": rng.permutation(rows),
+        "g": rng.choice(["a", "b"], rows),
+        "label": label.astype(int),
+    }
+    return pl.DataFrame(columns | {"production": score(0.05), "candidate": score(noise)})
+
+
+def long(table):
+    return table.unpivot(
+        list(MODELS), index=["id", "g", "label"], variable_name="model", value_name="score"
+    )
+
+
+def test_the_three_forms_give_the_same_reports(tmp_path):
+    table, gates = wide(), [DROP, DROP | {"threshold": 0.6}]
+    columns = evaluate(table, models=MODELS, baseline="production", gates=gates)
+    stacked = evaluate(long(table).sample(fraction=1, shuffle=True, seed=0), gates=gates, **LONG)
+    for (name,), rows in long(table).group_by("model"):
+        write(tmp_path / name / "part.csv", rows.drop("model"))
+    named = {"id": "id", "label": "label", "score": "score"}
+    apart = evaluate(
+        str(tmp_path / "{model}"), columns=named, gates=gates, **LONG, limits={"memory_mb": 0.05}
+    )
+    for other in (stacked, apart):
+        assert_same_reports(columns, other, ("metrics", "comparison", "gates"))
+    found = row(columns.comparison, 1, metric="recall")
+    positives = table.filter(label=1)
+    before, after = positives["production"] >= 0.5, positives["candidate"] >= 0.4
+    assert (found["test"], found["difference"]) == ("paired", approx(after.mean() - before.mean()))
+    right = [
+        (table[name] >= at) == table["label"].cast(bool)
+        for name, at in (("production", 0.5), ("candidate", 0.4))
+    ]
+    assert (found["only_baseline_right"], found["only_model_right"]) == (
+        (right[0] & ~right[1]).sum(),
+        (right[1] & ~right[0]).sum(),
+    )
+
+
+def test_the_interval_of_a_macro_difference_agrees_with_a_paired_bootstrap():
+    rng = np.random.default_rng(0)
+    label = rng.choice(3, 1500, p=[0.6, 0.3, 0.1])
+    before = np.where(rng.random(1500) < 0.8, label, rng.choice(3, 1500))
+    after = np.where(rng.random(1500) < 0.85, before, rng.choice(3, 1500))
+    table = {"label": label, "a": before, "b": after}
+    result = evaluate(
+        table, "multiclass", models={n: {"prediction": n} for n in "ab"}, baseline="a"
+    )
+    found = row(result.comparison, "macro", metric="f1")
+    differences = [
+        f1_score(label[at], after[at], average="macro")
+        - f1_score(label[at], before[at], average="macro")
+        for at in rng.integers(0, 1500, (400, 1500))
+    ]
+    width = found["difference_high"] - found["difference_low"]
+    assert width == approx(2 * 1.96 * np.std(differences), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("gate", "passed"),
+    [
+        ({"metric": "recall", "max_relative_drop": 0.25}, True),
+        ({"metric": "recall", "max_relative_drop": 0.24}, False),
+        ({"metric": "precision", "max_drop": -0.2}, True),
+        ({"metric": "precision", "max_drop": -0.21}, False),
+        ({"metric": "fpr", "max_drop": -0.5}, True),
+        ({"metric": "fpr", "max_drop": -0.6}, False),
+    ],
+)
+def test_a_drop_is_in_the_direction_that_is_worse(gate, passed):
+    table = {"label": [1, 1, 1, 1, 0, 0], "a": [1, 1, 1, 1, 1, 0], "b": [1, 1, 1, 0, 0, 0]}
+    models = {name: {"prediction": name} for name in "ab"}
+    assert evaluate(table, models=models, baseline="a", gates=[gate]).passed is passed
+
+
+def test_a_failed_drop_is_a_sentence():
+    table = {"label": [1] * 5, "a": [1, 1, 1, 1, 0], "b": [1, 1, 1, 0, 0]}
+    models, gates = {n: {"prediction": n} for n in "ab"}, [{"metric": "recall", "max_drop": 0.1}]
+    assert evaluate(table, models=models, baseline="a", gates=gates).failures == [
+        "recall drop <= 0.1: recall of class 1 (model b) is 0.6 against 0.8 for a: "
+        "a drop of 0.2, over the limit of 0.1 (support 5)."
+    ]
+
+
+@pytest.mark.parametrize("gate", [{"max_drop": 1}, {"min": 0}])
+def test_a_slice_that_the_candidate_lacks_fails(gate):
+    table = long(wide(200)).filter((pl.col("model") == "production") | (pl.col("g") == "a"))
+    result = evaluate(table, gates=[{"metric": "recall", "each": "g"} | gate], **LONG)
+    assert "the baseline has this slice" in row(result.gates, 1, slice="g=b")["reason"]
+    assert not result.passed
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows.head(-1),
+        lambda rows: rows.with_columns(pl.col("id") + 1),
+        lambda rows: rows.with_columns(pl.col("label").reverse()),
+    ],
+)
+def test_models_on_different_rows_fail(change):
+    before, after = long(wide(200)).partition_by("model")
+    gates = [{"metric": "recall", "max_drop": 1}]
+    (failure,) = evaluate(pl.concat([before, change(after)]), gates=gates, **LONG).failures
+    assert "were scored on different rows" in failure
+
+
+def test_without_ids_the_counts_show_different_rows():
+    table, gates = long(wide(200)).drop("id"), [{"metric": "recall", "max_drop": 1}]
+    assert evaluate(table, gates=gates, **LONG).passed
+    assert "199 against 200 rows" in evaluate(table.head(-1), gates=gates, **LONG).failures[0]
+
+
+def test_a_listed_model_that_is_absent_is_invalid():
+    table = long(wide(50)).filter(model="production")
+    assert findings(table, **LONG)["check"].to_list() == ["model_present"]
+
+
+def test_the_wide_view():
+    result = evaluate(wide(), models=MODELS, baseline="production", slices=["g"])
+    table = result.wide("recall")
+    assert table.columns == [
+        "dataset",
+        "slice",
+        "class",
+        "average",
+        "production",
+        "candidate",
+        "difference",
+    ]
+    expected = row(result.comparison, 1, metric="recall", slice="g=a")["difference"]
+    assert row(table, 1, slice="g=a")["difference"] == approx(expected)
+    assert "PASSED" in result._repr_html_()
+
+
+def recall_of(hits, **more):
+    return pl.DataFrame(
+        {"label": [1] * 1000, "prediction": [1] * hits + [0] * (1000 - hits)} | more
+    )
+
+
+def test_the_last_run_that_passed_is_the_baseline(tmp_path, cli):
+    gates = [{"metric": "recall", "max_drop": 0, "evidence": "to_fail"}]
+
+    def night(hits, **baseline):
+        config = config_for(
+            recall_of(hits), baseline={"run": "last_passed"} | baseline, gates=gates
+        )
+        done = cli("evaluate", save(tmp_path, config), "--json")
+        return done.code, *done.table("gates").select("status", "baseline_value", "test").row(0)
+
+    assert night(900) == (1, "failed", None, None)
+    assert night(900, allow_missing=True) == (0, "skipped", None, None)
+    assert night(800) == (1, "failed", 0.9, "unpaired")
+    assert cli("gate", "config.yaml").code == 1
+    assert night(895) == (0, "inconclusive", 0.9, "unpaired")
+    assert cli("gate", "config.yaml", "--json").code == 0
+
+
+def test_a_stored_run_is_the_baseline(tmp_path):
+    release = evaluate(recall_of(900, g=["a", "b"] * 500), slices=["g"], output=tmp_path)
+    keys = {"baseline": {"run": release.manifest["run_dir"]}}
+    gates = [{"metric": "recall", "each": "g", "max_drop": 0.01}]
+    result = evaluate(recall_of(900, g=["a"] * 1000), gates=gates, **keys)
+    assert result.gates.select("slice", "status").rows() == [("g=a", "passed"), ("g=b", "failed")]
+    assert row(result.comparison, 1, metric="recall")["test"] == "unpaired"
+    gates = [{"metric": "recall", "each": "h", "max_drop": 0.01}]
+    (failure,) = evaluate(recall_of(900, h=["x"] * 1000), gates=gates, **keys).failures
+    assert "has no counts of slices by h" in failure

@@ -1,0 +1,88 @@
+"""`pr-metrics gate`, and the files for CI."""
+
+from xml.etree import ElementTree
+
+import pytest
+from cases import config_for, save
+
+NAME = "<b>a|b</b> [x](y) @team\x1b[2J\n# no"
+TABLE = {
+    "g": [NAME, NAME, "b", "b"],
+    "h": [1, 2, 1, 2],
+    "label": [1, 1, 1, 0],
+    "score": [0.9, 0.2, 0.8, 0.1],
+}
+
+
+@pytest.fixture
+def gate(tmp_path, cli):
+    assert cli("evaluate", save(tmp_path, config_for(TABLE, slices=[["g", "h"]]))).code == 0
+
+    def run(*gates, options=(), **keys):
+        config = save(tmp_path, config_for(TABLE, gates=list(gates), **keys), "gates.yaml")
+        (tmp_path / "data.parquet").unlink()
+        return cli("gate", config, *options)
+
+    return run
+
+
+def test_new_gates_read_no_predictions_and_change_no_run(gate, tmp_path):
+    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    assert gate({"metric": "mcc", "min": 0.5}).code == 0
+    assert gate({"metric": "recall", "each": "g", "threshold": 0.2, "min": 1}).code == 0
+    assert gate({"metric": "recall", "each": "g", "min": 1}).code == 1
+    assert before == {
+        path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()
+    }
+
+
+@pytest.mark.parametrize(
+    ("gates", "keys", "message"),
+    [
+        ([], {}, "has no gates"),
+        ([{"metric": "recall", "each": "city", "min": 0}], {}, "no counts of slices by city"),
+        (
+            [{"metric": "recall", "threshold": 0.123, "min": 0}],
+            {},
+            "no counts of the threshold 0.123",
+        ),
+        ([{"metric": "roc_auc", "min": 0}], {}, "no counts of roc_auc"),
+        ([{"metric": "recall", "min": 0}], {"decide_at": 0.1}, "another decide_at"),
+        ([{"metric": "recall", "min": 0}], {"positive_label": 0}, "another positive_label"),
+        ([{"metric": "recall", "min": 0}], {"class_weights": {0: 9}}, "another class_weights"),
+    ],
+)
+def test_what_the_run_cannot_answer_is_a_config_error(gate, gates, keys, message):
+    done = gate(*gates, **keys)
+    assert (done.code, message in done.err) == (2, True)
+
+
+def test_yesterdays_green_is_not_todays(gate, tmp_path, cli):
+    passing = {"metric": "recall", "min": 0}
+    (first,) = (tmp_path / "out/runs").iterdir()
+    assert gate(passing, options=["--as-of", "2001-01-01"]).code == 3
+    assert cli("evaluate", "gates.yaml").code == 3
+    assert gate(passing).code == 3
+    assert gate(passing, options=["--run", first]).code == 0
+    (first / "manifest.json").unlink()
+    assert gate(passing, options=["--run", first]).code == 3
+
+
+def test_names_stay_text(gate, tmp_path):
+    options = ["--junit", "ci/j.xml", "--markdown", "ci/m.md"]
+    done = gate({"metric": "recall", "each": "g", "min": 1}, options=options)
+    assert "\x1b" not in done.out and "\n# no" not in done.out
+    assert done.out.index("FAILED  ") < done.out.index("PASSED  ")
+    suite = ElementTree.parse(tmp_path / "ci/j.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
+    assert "g=<b>a|b</b>" in suite.find("*/failure").get("message")
+    text = (tmp_path / "ci/m.md").read_text()
+    assert "FAILED: 1 failed, 1 passed." in text
+    assert not any(markup in text for markup in ("<b>", "a|b", "[x]", "@team", "\x1b", "\n# no"))
+
+
+def test_invalid_data_is_a_failure_in_ci_too(tmp_path, cli):
+    config = save(tmp_path, config_for({"label": [1], "score": [float("nan")]}))
+    assert cli("evaluate", config, "--junit", "j.xml", "--markdown", "m.md").code == 3
+    assert "finite" in ElementTree.parse(tmp_path / "j.xml").find(".//failure").text
+    assert "INVALID" in (tmp_path / "m.md").read_text()
