@@ -12,7 +12,8 @@ THRESHOLDS = (np.arange(101) / 100).astype(np.float32)
 # One pass and no validation: the least that a skilled user would write.
 QUERY = """
 WITH cells AS (
-    SELECT {keys}, CAST(floor(score * 100) AS INTEGER) AS bin, sum(label) AS positives, count(*) AS n
+    SELECT {keys}, CAST(floor(score * 100) AS INTEGER) AS bin,
+           sum(label) AS positives, count(*) AS n
     FROM read_parquet($files) GROUP BY ALL
 ), slices AS (
     SELECT {keys}, bin, sum(positives) AS positives, sum(n) AS n FROM cells
@@ -105,7 +106,7 @@ def by_plain_comparison(files, slicings):
 
 def check(own, duckdb, files, slicings):
     agree(own, by_plain_comparison(files, slicings))
-    overall = duckdb.numbers.filter(duckdb.numbers[key].is_null() for key in slicings[-1])
+    overall = duckdb.numbers.filter(*(duckdb.numbers[key].is_null() for key in slicings[-1]))
     places = (overall["threshold"] * 100).round().cast(int).to_numpy()
     # "overall" sorts after every other slice's name.
     exact = Measured(0, 0, own.numbers[-101:][places])

@@ -1,13 +1,17 @@
 """Whether enough of a dataset came: rows, days, labels and models."""
 
+import os
+from collections.abc import Sequence
 from datetime import date, timedelta
 
 import polars as pl
 
+from pr_metrics import storage
 from pr_metrics.config.model import Config, SetAside
 from pr_metrics.config.resolve import setting
 from pr_metrics.errors import did_you_mean, listed
 from pr_metrics.plan import Plan, class_key
+from pr_metrics.read.files import Source
 from pr_metrics.tally import Tally, models_in
 from pr_metrics.validate.findings import Findings
 
@@ -42,6 +46,19 @@ def check_complete(config: Config, plan: Plan, tally: Tally, findings: Findings)
             _check_coverage(plan, tally, model, setting(config, dataset, "min_coverage"), findings)
         if isinstance(config.on_invalid, SetAside):
             _check_set_aside(tally, model, config.on_invalid.set_aside, findings)
+
+
+def check_written(sources: Sequence[Source], findings: Findings) -> None:
+    """A file of 0 bytes is a write that broke off, unless its engine marked the folder as done."""
+    for source in sources:
+        if source.size or source.frame is not None:
+            continue
+        folders = [os.path.dirname(source.path)]
+        for _ in source.keys:
+            folders.append(os.path.dirname(folders[-1]))
+        if not any(storage.exists(storage.join(folder, "_SUCCESS")) for folder in folders):
+            message = "the file has 0 bytes. Write it again, or set checks: {empty_file: warn}."
+            findings.add("empty_file", message, file=source.path)
 
 
 def check_weighted_classes(plan: Plan, findings: Findings) -> None:

@@ -13,6 +13,7 @@ from pr_metrics.datasets.classes import has_strays, settled_classes
 from pr_metrics.datasets.completeness import (
     check_complete,
     check_weighted_classes,
+    check_written,
     note_left_out,
     rows_of,
 )
@@ -62,6 +63,7 @@ def count_and_check(config: Config, inputs: Inputs, runner: Runner, advance: Adv
         findings.extend(_once_each(tally.pop("findings", Findings().table()), inputs))
         if not has_errors(findings.table()):
             check_complete(config, plan, tally, findings)
+            check_written(() if "empty_file" in config.checks else inputs.sources, findings)
         if not has_errors(findings.table()):
             check_weighted_classes(plan, findings)
             suspect(plan, declared, tally, inputs.sources, findings)

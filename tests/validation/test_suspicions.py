@@ -69,3 +69,13 @@ def test_a_misspelt_weighted_class_is_invalid():
         "Did you mean 'ok'"
         in findings(table, positive_label="fraud", class_weights={"OK": 9})["message"].item()
     )
+
+
+def test_a_file_of_no_bytes_is_invalid_unless_its_engine_finished(tmp_path):
+    write(tmp_path / "day=1/a.csv", {"label": LABEL, "score": SCORE})
+    (tmp_path / "day=1/b.csv").touch()
+    keys = {"columns": {"label": "label", "score": "score"}}
+    assert findings(tmp_path, **keys)["check"].to_list() == ["empty_file"]
+    assert evaluate(tmp_path, **keys, checks={"empty_file": "off"}).validation.is_empty()
+    (tmp_path / "_SUCCESS").touch()
+    assert evaluate(tmp_path, **keys).validation["check"].to_list() == ["empty_file"]

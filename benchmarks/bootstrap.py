@@ -1,0 +1,74 @@
+"""The paired test beside a paired bootstrap, on other people's tables with two models."""
+
+import numpy as np
+import polars as pl
+
+import pr_metrics
+from benchmarks.harness import ROOT
+
+DATA = ROOT.parent / "shared" / "data"
+
+
+def _value(metric, true, flagged):
+    tp, fp, fn = (cell.sum(axis=-1) for cell in (true & flagged, ~true & flagged, true & ~flagged))
+    with np.errstate(invalid="ignore"):
+        return {
+            "precision": tp / (tp + fp),
+            "recall": tp / (tp + fn),
+            "f1": 2 * tp / (2 * tp + fp + fn),
+        }[metric]
+
+
+def _beside_bootstrap(row, true, before, after, resamples):
+    picks = np.random.default_rng(0).integers(0, len(true), (resamples, len(true)))
+    old, new = (_value(row["metric"], true[picks], side[picks]) for side in (before, after))
+    low, high = np.nanquantile(new - old, [0.025, 0.975])
+    return {
+        "support": row["support"],
+        "width": (row["difference_high"] - row["difference_low"]) / max(high - low, 1e-12),
+        "ours": row["p_value"] < 0.05,
+        "theirs": not low <= 0 <= high,
+    }
+
+
+def _compas(resamples):
+    table = pl.read_csv(DATA / "compas/compas_two_years.csv")
+    models = {name: {"score": name} for name in ("decile_score", "v_decile_score")}
+    config = {"task": "binary", "datasets": {"d": table}, "columns": {"label": "two_year_recid"}}
+    config |= {"models": models, "baseline": "decile_score", "thresholds": [5], "decide_at": 5}
+    found = pr_metrics.evaluate(config | {"slices": ["race", "sex", "age_cat"]}).comparison
+    for row in found.filter(pl.col("class") == "1").to_dicts():
+        rows = table.filter(True, **dict(zip(row["slice_by"], row["slice_values"], strict=True)))
+        sides = rows["two_year_recid"] == 1, *(rows[name] >= 5 for name in models)
+        yield _beside_bootstrap(row, *(side.to_numpy() for side in sides), resamples)
+
+
+def _ecg(resamples):
+    table = pl.read_parquet(DATA / "ecg-multilabel/label_lists.parquet")
+    models = {name: {"prediction": name} for name in table.columns[3:]}
+    config = {"task": "multilabel", "datasets": {"d": table}, "columns": {"label": "label"}}
+    found = pr_metrics.evaluate(config | {"models": models, "baseline": "dnn"}).comparison
+    for row in found.drop_nulls("class").to_dicts():
+        sides = (table[name].list.contains(row["class"]) for name in ("label", "dnn", row["model"]))
+        yield _beside_bootstrap(row, *(side.to_numpy() for side in sides), resamples)
+
+
+def comparisons(resamples):
+    return pl.DataFrame([*_compas(resamples), *_ecg(resamples)])
+
+
+def paired(bench):
+    if not DATA.is_dir():
+        print("  outside data is absent: ../shared/data")
+        return
+    found = comparisons(bench.size(4000, 50))
+    for name, rows in (
+        ("100 or more", found.filter(pl.col("support") >= 100)),
+        ("under 100", found.filter(pl.col("support") < 100)),
+    ):
+        widths = rows["width"].filter(rows["width"] < 1e6)
+        print(
+            f"  support {name}: the same verdict in {(rows['ours'] == rows['theirs']).sum()} of {rows.height} "
+            f"comparisons, significant for us alone in {(rows['ours'] & ~rows['theirs']).sum()}; "
+            f"our interval is {widths.median():.2f} times as wide ({widths.min():.2f} to {widths.max():.2f})"
+        )
