@@ -67,8 +67,9 @@ def paired(bench):
         ("under 100", found.filter(pl.col("support") < 100)),
     ):
         widths = rows["width"].filter(rows["width"] < 1e6)
+        same, alone = rows["ours"] == rows["theirs"], rows["ours"] & ~rows["theirs"]
         print(
-            f"  support {name}: the same verdict in {(rows['ours'] == rows['theirs']).sum()} of {rows.height} "
-            f"comparisons, significant for us alone in {(rows['ours'] & ~rows['theirs']).sum()}; "
-            f"our interval is {widths.median():.2f} times as wide ({widths.min():.2f} to {widths.max():.2f})"
+            f"  support {name}: the same verdict in {same.sum()} of {rows.height} comparisons, "
+            f"significant for us alone in {alone.sum()}; our interval is {widths.median():.2f} "
+            f"times as wide ({widths.min():.2f} to {widths.max():.2f})"
         )

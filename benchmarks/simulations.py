@@ -125,7 +125,8 @@ def _real_drop(bench):
             [gate],
         )
         print(
-            f"  a drop of 10 points in one slice of 1,000 positives, {apart:.0%} of decisions independent: blocked {share:.1%}"
+            f"  a drop of 10 points in one slice of 1,000 positives, "
+            f"{apart:.0%} of decisions independent: blocked {share:.1%}"
         )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from pr_metrics import reports
 from pr_metrics.baselines import earlier_run
 from pr_metrics.config import Config
+from pr_metrics.config.gates import StoredBaseline
 from pr_metrics.datasets.inputs import find_inputs
 from pr_metrics.datasets.stages import Checked, count_and_check
 from pr_metrics.derive.tasks import measure
@@ -51,7 +52,7 @@ def evaluate(
         require_mlflow()
     checked = _check(config, day, runner, progress)
     counted = {name: one.counted for name, one in checked.items()}
-    tables = reports.assembled(iter([("validation", _findings(checked))]))
+    tables = reports.assembled([("validation", _findings(checked))])
     is_valid = not has_errors(tables["validation"])
     tables |= reports.assembled(reports.row_tables(counted, is_valid))
     if is_valid:
@@ -131,11 +132,9 @@ def _measure_and_judge(
     config: Config, counted: Mapping[str, Counted], day: date, runner: Runner
 ) -> reports.Tables:
     datasets = {name: measure(one.plan, one.tally) for name, one in counted.items()}
-    earlier = (
-        runner.step("find the baseline", lambda: earlier_run(config, datasets))
-        if (config.baseline and not isinstance(config.baseline, str))
-        else None
-    )
+    earlier = None
+    if isinstance(config.baseline, StoredBaseline):
+        earlier = runner.step("read the baseline", lambda: earlier_run(config, datasets))
     aggregate = config.aggregate if len(datasets) > 1 else None
 
     def derive() -> reports.Tables:
@@ -145,6 +144,6 @@ def _measure_and_judge(
         )
 
     def gates() -> reports.Tables:
-        return reports.assembled(iter([("gates", judge(config, datasets, earlier, day))]))
+        return reports.assembled([("gates", judge(config, datasets, earlier, day))])
 
     return runner.step("derive metrics", derive) | runner.step("judge gates", gates)

@@ -1,6 +1,6 @@
 """From each dataset's measures to the report tables, shaped and checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -17,7 +17,7 @@ from pr_metrics.store.tallies import Counted
 from pr_metrics.validate.checks import schema_errors
 
 Tables = dict[str, pl.DataFrame]
-Pieces = Iterator[tuple[str, pl.DataFrame]]
+Pieces = Iterable[tuple[str, pl.DataFrame]]
 
 _IN_EVERY_VALID_RUN = ("metrics", "summary", "confusion", "aggregate")
 

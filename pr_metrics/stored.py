@@ -11,6 +11,7 @@ import polars as pl
 
 from pr_metrics import reports, storage
 from pr_metrics.baselines import earlier_run
+from pr_metrics.config.gates import Gate
 from pr_metrics.config.model import Aggregate, Config
 from pr_metrics.derive.measures import Measures
 from pr_metrics.derive.tasks import measure
@@ -38,7 +39,7 @@ def gate(config: Config, run: str | None = None, day: date | None = None) -> Res
     datasets = {name: _as_configured(config, name, stored) for name in config.datasets}
     earlier = earlier_run(config, datasets, before=manifest["run_id"])
     day = max(day or today(), date.fromisoformat(manifest["as_of"]))
-    gates = reports.assembled(iter([("gates", judge(config, datasets, earlier, day))]))
+    gates = reports.assembled([("gates", judge(config, datasets, earlier, day))])
     tables = read_tables(manifest) | gates
     return Result(manifest | {"status": status_of(tables)}, tables)
 
@@ -62,7 +63,7 @@ def aggregate(runs: Sequence[str], output: str | None = None) -> Result:
     config = _config_of(manifests, output)
     datasets = {name: measure(one.plan, one.tally) for name, one in counted.items()}
     tables = reports.assembled(
-        iter([*findings, ("gates", pl.DataFrame())]),
+        [*findings, ("gates", pl.DataFrame())],
         reports.metric_tables(datasets, Aggregate.model_validate(config["aggregate"]), ()),
     )
     as_of = max(date.fromisoformat(manifest["as_of"]) for manifest in manifests)
@@ -105,7 +106,7 @@ def _as_configured(config: Config, name: str, stored: dict[str, Counted]) -> Mea
     return measure(was.replace(report=report, baseline=wanted.baseline), tally)
 
 
-def _unpaired(gate: Any, was: Plan, wanted: Plan) -> str | None:
+def _unpaired(gate: Gate, was: Plan, wanted: Plan) -> str | None:
     if not (gate.compares and wanted.baseline) or was.task == "retrieval":
         return None
     by_id = was.model_rows and was.columns.id

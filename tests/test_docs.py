@@ -18,7 +18,7 @@ from pr_metrics.config.reading import ReadOptions
 from pr_metrics.schemas.reports import TABLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These set up an environment or never end. .ci/run, the install tests and the schedule tests run them.
+# These set up an environment or never end. .ci/run and the install and schedule tests run them.
 RUN_ELSEWHERE = ("python dev.py", "pip install", "pr-metrics schedule")
 
 

@@ -82,7 +82,8 @@ def _rows(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[tuple
         if gate.average in ("macro", "weighted") and config.task != "multilabel":
             yield "average", f"{gate.metric} is of the whole table. Take average: micro."
     elif config.task != "binary" and not (gate.class_ or gate.average):
-        if gate.metric != "abstain_rate" and (config.intervals or config.task != "regression"):
+        has_classes = config.intervals or config.task != "regression"
+        if gate.metric != "abstain_rate" and has_classes:
             yield "metric", f'say whose {gate.metric}: add average: macro, class: "*" or a class.'
 
 
@@ -109,7 +110,8 @@ def _cut(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[tuple[
         if not all(_ranks_classes(config, model) for model in models):
             yield "metric", f"{gate.metric} needs scores of every model that the gate checks."
     elif config.task in ("binary", "multilabel") and not cuts_at_half(config):
-        if any(not model.prediction and model.decide_at is None for model in models):
+        decide = (model.prediction or model.decide_at is not None for model in models)
+        if not all(decide):
             yield "metric", "there is no decision to check. Set decide_at, or give a threshold."
 
 
@@ -121,9 +123,9 @@ def _comparison(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator
         yield "model", "this is the baseline, which cannot drop against itself."
     if gate.aggregate and len(datasets) < 2:
         yield "aggregate", "there is only one dataset. Remove aggregate."
-    if gate.aggregate == "pooled" and config.task != "retrieval":
-        if metric(gate.metric).needs == "scores":
-            yield "aggregate", f"{gate.metric} cannot be pooled from counts. Take mean or worst."
+    needs_rows = config.task != "retrieval" and metric(gate.metric).needs == "scores"
+    if gate.aggregate == "pooled" and needs_rows:
+        yield "aggregate", f"{gate.metric} cannot be pooled from counts. Take mean or worst."
 
 
 def _evidence(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[tuple[str, str]]:
@@ -155,7 +157,8 @@ def _evidence(config: Config, gate: Gate, datasets: list[Dataset]) -> Iterator[t
     elif gate.tolerance is not None and gate.metric == "f1":
         reason = "f1 at a tolerance. Gate precision and recall"
     elif gate.compares and isinstance(config.baseline, str) and config.task != "retrieval":
-        if any(has_model_rows(config, d) and not columns_of(config, d).id for d in datasets):
+        apart = (one for one in datasets if has_model_rows(config, one))
+        if not all(columns_of(config, one).id for one in apart):
             reason = "models whose rows cannot be paired. Set columns.id"
     if reason:
         yield "evidence", f"there is no test for {reason}, or remove evidence."

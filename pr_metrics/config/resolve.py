@@ -20,9 +20,8 @@ def columns_of(config: Config, dataset: Dataset) -> Columns:
     overrides = dataset.columns.model_dump(exclude_unset=True)
     if {"label", "labels"} & set(overrides):
         given = {role: name for role, name in given.items() if role not in ("label", "labels")}
-    return Columns.model_construct(
-        **given | overrides | (_TREC if dataset.format == "trec" else {})
-    )
+    names: dict[str, Any] = given | overrides | (_TREC if dataset.format == "trec" else {})
+    return Columns.model_construct(**names)
 
 
 def has_model_rows(config: Config, dataset: Dataset) -> bool:

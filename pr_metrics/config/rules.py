@@ -115,7 +115,7 @@ def _columns(config: Config, dataset: Dataset, columns: Columns) -> Iterator[str
         if not (columns.query and columns.item):
             yield "retrieval needs query and item."
         if columns.weight or columns.id:
-            yield "retrieval takes no weight or id: queries count alike, and query and item are the id."
+            yield "retrieval takes no weight or id. Queries count alike, and items are the ids."
     else:
         if columns.query or columns.item:
             yield "query and item need task: retrieval."

@@ -26,7 +26,8 @@ def find_mistakes(
     for kind, cells in _wrong_cells(rows, label, decision, plan).items():
         score = _scores(cells, output, plan)
         confidence = np.zeros(len(score)) if output.scores is None else oriented(score, plan.rule)
-        if kind == "miss" and (plan.task == "binary" or np.ndim(output.scores) == 2):
+        is_of_class = output.scores is not None and output.scores.ndim == 2
+        if kind == "miss" and (plan.task == "binary" or is_of_class):
             confidence = -confidence
         near = _contenders(confidence, rows.frame[FILE], cells)
         at = cells.rows[near]

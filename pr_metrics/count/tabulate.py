@@ -79,7 +79,7 @@ def _pack(codes: Sequence[Array], sizes: Sequence[int], shape: tuple[int, ...]) 
     """One integer for each combination, in the narrowest type that holds it."""
     total = prod(sizes)
     dtype = np.uint16 if total < 2**16 else np.int32 if total < 2**31 else np.int64
-    packed = None
+    packed: Array | None = None
     for code, size in zip(codes, sizes, strict=True):
         if size == 1:
             continue

@@ -23,7 +23,7 @@ def make_parts(sources: Sequence[Source], truths: Mapping[str, Truth]) -> list[P
         for group in _groups(alike, budget):
             is_large = group[0].size > 4 * budget and group[0].format == "parquet"
             spans = list(_spans(group[0], budget)) if is_large else []
-            parts += [Part(group, span, truth) for span in spans or [None]]
+            parts += [Part(group, span, truth) for span in spans] or [Part(group, None, truth)]
     return parts
 
 

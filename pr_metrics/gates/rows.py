@@ -61,9 +61,8 @@ def spelt_as(wanted: str | None, present: Sequence[str | None]) -> list[str | No
         return [wanted]
     if wanted is None:
         return []
-    return [name for name in present if name is not None and class_key(name) == class_key(wanted)][
-        :1
-    ]
+    alike = [name for name in present if name is not None and class_key(name) == class_key(wanted)]
+    return [*alike[:1]]
 
 
 def _owners(gate: Gate, plan: Plan) -> tuple[tuple[str, ...], str | None]:

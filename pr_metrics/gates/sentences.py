@@ -46,11 +46,10 @@ def reason(gate: Gate, row: Row, named: Mapping[str, bool]) -> str:
         else:
             text += f"{'over' if misses else 'within'} the limit of {limit}"
     else:
-        side = {"min": "below", "max": "above"}[row["kind"]] if misses else "within"
+        side = {"min": "below", "max": "above"}[row["kind"]] if misses else "which meets"
         text += (
             f", {side} the {'minimum' if row['kind'] == 'min' else 'maximum'} of {row['limit']:g}"
         )
-        text = text.replace(", within the m", ", which meets the m") if not misses else text
     support = f"{row['support']:,.0f}" if row["support"] >= 100 else f"{row['support']:.4g}"
     return f"{text} (support {support}).{_evidence(gate, row, digits)}"
 

@@ -27,11 +27,11 @@ CURVES = pl.Schema(
         "model": pl.Categorical(),
         "slice": pl.Categorical(),
         "class": pl.Categorical(),
-        "average": pl.String,
-        "metric": pl.String,
-        "value": pl.Float64,
+        "average": pl.String(),
+        "metric": pl.String(),
+        "value": pl.Float64(),
         # The samples average: the share of the weight whose rows have a value.
-        "share": pl.Float64,
+        "share": pl.Float64(),
     }
 )
 _MICRO = -1

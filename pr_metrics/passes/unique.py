@@ -75,6 +75,6 @@ def _has_repeat(hashes: pl.Series) -> bool:
         seen = np.zeros(high - low + 1, bool)
         for chunk in hashes.get_chunks():
             seen[chunk.to_numpy() - low] = True
-        return np.count_nonzero(seen) < len(hashes)
+        return int(np.count_nonzero(seen)) < len(hashes)
     ordered = hashes.sort()
     return (ordered.head(-1) == ordered.tail(-1)).any()

@@ -86,9 +86,9 @@ def constant(value: Any, dtype: Any = pl.String) -> Coded:
 
 def code(column: pl.Series) -> Coded:
     """A column of any plain type as text. Every listed value occurs."""
-    if column.dtype in (pl.Boolean, pl.Date) or column.dtype.is_integer():
-        if not column.has_nulls() and len(column) and (coded := _code_range(column)):
-            return coded
+    is_whole = column.dtype in (pl.Boolean, pl.Date) or column.dtype.is_integer()
+    if is_whole and not column.has_nulls() and len(column) and (coded := _code_range(column)):
+        return coded
     if column.dtype != pl.String:
         column = to_text(column)
     categories = pl.Categories.random()

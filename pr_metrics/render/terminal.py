@@ -41,7 +41,9 @@ def table(rows: pl.DataFrame, most: int | None = None) -> str:
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     aligns = [str.rjust if dtype.is_numeric() else str.ljust for dtype in rows.dtypes]
     lines = [
-        "  ".join(align(*fit) for align, *fit in zip(aligns, line, widths, strict=True)).rstrip()
+        "  ".join(
+            align(text, width) for align, text, width in zip(aligns, line, widths, strict=True)
+        ).rstrip()
         for line in texts
     ]
     rest = rows.height + 1 - len(lines)

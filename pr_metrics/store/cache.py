@@ -122,21 +122,18 @@ class Cache:
         if len(self._stamps) > 1 and not any(is_current):
             self._store("merged", list(self._stamps), tally)
 
-    def stored_pass(self, name: str) -> Tally | None:
-        if (entry := self._pass_entry(name)) not in self._entries:
+    def stored_pass(self, key: object) -> Tally | None:
+        if (name := self._pass_entry(key)) not in self._entries:
             return None
-        self._entries[entry]["used"] = self._now
-        return self._load(entry)
+        self._entries[name]["used"] = self._now
+        return self._load(name)
 
-    def store_pass(self, name: str, tally: Tally) -> None:
-        self._store("pass", [], tally, self._pass_entry(name))
+    def store_pass(self, key: object, tally: Tally) -> None:
+        self._store("pass", [], tally, self._pass_entry(key))
 
-    def _pass_entry(self, name: str) -> str:
+    def _pass_entry(self, key: object) -> str:
         plan = self._plan
-        slicings = plan.report.slicings if name.startswith("sort") else None
-        needs = self._own_needs if name.startswith(("rank", "pair")) else None
-        as_of = plan.truth_time and plan.as_of
-        return digest([name, slicings, needs, plan.window, as_of, self._stamps]) + ".zip"
+        return digest([key, plan.window, plan.truth_time and plan.as_of, self._stamps]) + ".zip"
 
     def _store(self, kind: str, paths: list[str], tally: Tally, name: str | None = None) -> None:
         if not self.is_on or has_errors(tally.get("findings")):

@@ -12,13 +12,13 @@ Severity = Literal["error", "warning", "info"]
 
 FINDINGS = pl.Schema(
     {
-        "file": pl.String,
-        "column": pl.String,
-        "check": pl.String,
-        "severity": pl.String,
-        "failures": pl.Int64,
+        "file": pl.String(),
+        "column": pl.String(),
+        "check": pl.String(),
+        "severity": pl.String(),
+        "failures": pl.Int64(),
         "examples": pl.List(pl.String),
-        "message": pl.String,
+        "message": pl.String(),
     }
 )
 EXAMPLES = 5

@@ -31,9 +31,8 @@ def report_repeats(
             examples = []
             for case in cases:
                 elsewhere = "" if case["file"] == index else f" of {log.sources[case['file']].path}"
-                examples.append(
-                    f"{shown(case['value'])} (row {case['row']}, as in row {case['first']}{elsewhere})"
-                )
+                place = f"row {case['row']}, as in row {case['first']}{elsewhere}"
+                examples.append(f"{shown(case['value'])} ({place})")
             log.findings.add(
                 error.check.name,
                 f"values {error.check.description}{remedy}",
