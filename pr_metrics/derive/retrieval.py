@@ -135,7 +135,7 @@ class Retrieval:
         found = {"metrics": metrics.cast({"k": pl.Int64, "rows": pl.Int64})}
 
         kinds = {
-            "rank": (k, np.isin(k, plan.needs.ranks)),
+            "rank": (k, np.isin(k, plan.report.ranks)),
             "threshold": (threshold, np.isin(threshold, among)),
         }
         found["summary"] = self._summary(table, columns, *kinds["threshold"])

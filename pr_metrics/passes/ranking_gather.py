@@ -11,7 +11,7 @@ from pr_metrics.passes.buckets import Buckets
 from pr_metrics.passes.ranking_queries import QUERY, run_starts
 from pr_metrics.passes.ranking_results import GROUP
 
-_ROWS_AT_ONCE = 2**17
+_ROWS_AT_ONCE = 2**18
 """So that the arrays of one step stay in the processor's cache."""
 
 

@@ -42,7 +42,8 @@ class Judgments:
 
     def of(self, numbers: Array) -> pl.DataFrame:
         numbers = numbers[numbers < self.queries]
-        return self.table[spans(self.starts[numbers], np.diff(self.starts)[numbers])]
+        starts = self.starts[numbers]
+        return self.table[spans(starts, self.starts[numbers + 1] - starts)]
 
 
 def is_relevant(grades: Array, plan: Plan) -> Array:

@@ -1,6 +1,6 @@
 """The queries of a dataset: a number for each, and the slice that it lies in."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from pr_metrics.count.tabulate import slice_key
 from pr_metrics.limits import enforce
 from pr_metrics.plan import Plan
 from pr_metrics.read.batches import FILE
-from pr_metrics.read.coded import Coded, code
+from pr_metrics.read.coded import Coded
 from pr_metrics.read.headers import ROW
 from pr_metrics.read.ids import as_ids
 from pr_metrics.validate.findings import EXAMPLES, shown
@@ -57,9 +57,10 @@ class Queries:
     def number(self, ids: pl.Series) -> Array:
         # A query's rows mostly stand together, so one of each run is looked up.
         runs = (ids if ids.dtype.is_integer() else as_text(ids)).rle().struct.unnest()
-        heads = code(runs["value"])
-        numbers = _numbered(heads.values, self._numbers)[heads.codes]
-        return np.repeat(numbers, runs["len"].to_numpy())
+        distinct = runs["value"].unique(maintain_order=True)
+        known = pl.Series(_numbered(distinct.cast(pl.String), self._numbers))
+        numbers = runs["value"].replace_strict(distinct, known)
+        return np.repeat(numbers.to_numpy(), runs["len"].to_numpy())
 
     def place(
         self, frame: pl.DataFrame, numbers: Array, columns: Mapping[str, Coded], log: Log
@@ -120,5 +121,5 @@ class Queries:
             )
 
 
-def _numbered(names: Iterable[str | None], known: dict[str | None, int]) -> Array:
-    return np.array([known.setdefault(name, len(known)) for name in names], np.int32)
+def _numbered(names: pl.Series, known: dict[str | None, int]) -> Array:
+    return np.array([known.setdefault(name, len(known)) for name in names.to_list()], np.int32)

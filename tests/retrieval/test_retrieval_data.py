@@ -179,6 +179,23 @@ def test_a_slice_equals_its_queries_alone(source):
         assert_equals_trec_eval(metrics.filter(slice=name), expected)
 
 
+def test_slices_by_period_and_by_the_path_of_a_run(tmp_path):
+    run = RUN.with_columns(at=pl.Series([date(2026, 3, 1), date(2026, 3, 2), date(2026, 4, 1)]))
+    keys = {"columns": COLUMNS | {"time": "at"}, "slices": ["month"], "bins": {"month": "month"}}
+    assert row(evaluate(run, TRUTH, **keys).metrics, slice="month=2026-03")["precision"] == 0.5
+    for folder, line in (("lang=de", "q1 Q0 a 1 2 r"), ("lang=fr", "q2\tQ0\ta\t1\t3\tr")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "run.trec").write_text(line)
+    metrics = evaluate(tmp_path, TRUTH, slices=["lang"]).metrics
+    assert [row(metrics, slice=f"lang={name}")["recall"] for name in ("de", "fr")] == [0, 1]
+
+
+@pytest.mark.parametrize("query", ["x^1", '"q', "NA", "007"])
+def test_a_query_of_a_run_is_read_as_written(tmp_path, query):
+    (tmp_path / "x.trec").write_text(f"{query} Q0 a 1 0.9 r\n")
+    assert row(evaluate(tmp_path / "x.trec", judgments((query, "a", 1))).metrics, query)["f1"] == 1
+
+
 def test_a_query_lies_in_one_slice():
     run = RUN.with_columns(kind=pl.Series(["x", "y", "x"]))
     assert found(problems(run, TRUTH, slices=["kind"])) == [

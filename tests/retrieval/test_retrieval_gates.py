@@ -101,6 +101,22 @@ def test_a_comparison_is_students_paired_test(name, k):
     assert row(result.comparison, "0", metric=name, k=k)["p_value"] is None
 
 
+def test_a_micro_comparison_agrees_with_a_bootstrap_over_queries():
+    gates = [{"metric": "precision", "threshold": 0.5, "max_drop": 1}]
+    result = evaluate(two_models(400, 0.3), gates=gates, **WIDE)
+    cut = result.metrics.drop_nulls(["class", "threshold"])
+    cells = [cut.filter(model=m)[name].to_numpy() for m in ("new", "old") for name in ("tp", "fp")]
+
+    def difference(*cells, axis):
+        tp, fp, old_tp, old_fp = (cell.sum(axis) for cell in cells)
+        return tp / (tp + fp) - old_tp / (old_tp + old_fp)
+
+    expected = stats.bootstrap(cells, difference, paired=True, rng=0).confidence_interval
+    found = row(result.comparison, average="micro", metric="precision", threshold=0.5)
+    bounds = found["difference_low"], found["difference_high"]
+    assert bounds == pytest.approx(tuple(expected), abs=(expected.high - expected.low) / 25)
+
+
 @pytest.mark.parametrize(
     ("queries", "skill", "evidence", "max_drop", "status"),
     [

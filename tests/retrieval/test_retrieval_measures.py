@@ -65,8 +65,7 @@ def test_the_published_output_of_trec_eval(shared_data, output, qrels, run, leve
             column, k = ours[name]
             assert row(metrics, query, k=k)[column] == pytest.approx(float(text), abs=5.1e-5)
             compared += 1
-        elif name in counts and (query or level is None):
-            # trec_eval's total of num_rel does not heed its level in every release.
+        elif name in counts:
             assert row(metrics, query, average=None if query else "micro")[counts[name]] == int(
                 text
             )
@@ -165,6 +164,16 @@ def test_ids_match_as_numbers_or_text():
     assert row(evaluate(run, truth).summary)["average_precision"] == 1 / 4
 
 
+@pytest.mark.parametrize(
+    "kind", [pl.Categorical, pl.Binary, pl.UInt64, pl.Float32, pl.Decimal(9, 2)]
+)
+def test_ids_of_any_type(kind):
+    run = results(("1", "10", 0.5), ("1", "9", 0.5), ("2", "9", 0.1))
+    truth = judgments((1, 10, 1), (2, 9, 1))
+    typed = run.cast({"query": kind, "item": kind})
+    assert row(evaluate(typed, truth).summary)["reciprocal_rank"] == 0.75
+
+
 @pytest.mark.parametrize("zero_division", [0, 1, "skip"])
 def test_a_judged_query_without_results_scores_0(zero_division):
     truth = judgments(("q1", "a", 1), ("q2", "b", 1))
@@ -210,7 +219,9 @@ def test_cutoff_sensitivity():
     sizes = {"a": 1, "b": 3, "c": 4, "d": 0}
     rows = [(q, n, float(n), int(n <= size)) for q, size in sizes.items() for n in range(1, 6)]
     run = results(*rows, more=["grade"])
-    cutoffs = evaluate(run, rule="<=", ranks=[1, 3, 4], thresholds=[1, 3, 4]).cutoffs
+    # A gate's cut-off is not among those to choose from.
+    gates = [{"metric": "f1", "min": 0, key: 2} for key in ("k", "threshold")]
+    cutoffs = evaluate(run, rule="<=", ranks=[1, 3, 4], thresholds=[1, 3, 4], gates=gates).cutoffs
     for kind in ("rank", "threshold"):
         assert [row(cutoffs, q, kind=kind)["best_cutoff"] for q in sizes] == [1, 3, 4, None]
         assert [row(cutoffs, q, kind=kind)["loss"] for q in sizes] == pytest.approx(
