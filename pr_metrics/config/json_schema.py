@@ -53,7 +53,9 @@ def json_schema() -> dict[str, Any]:
 
 
 def _or_empty(schema: dict[str, Any]) -> dict[str, Any]:
-    notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+    notes: dict[str, Any] = {
+        key: schema.pop(key) for key in ("description", "default") if key in schema
+    }
     choices = schema["anyOf"] if set(schema) == {"anyOf"} else [schema]
     empty = {"type": "null"}
     return {**notes, "anyOf": [*(choice for choice in choices if choice != empty), empty]}

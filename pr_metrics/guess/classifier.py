@@ -25,7 +25,8 @@ def predictions_of(label: Column, others: list[Column]) -> list[Column]:
     for other in others:
         if other.texts is not None and other.distinct <= 2 * label.distinct + 10:
             shared = [name for name in other.classes if class_key(name) in label.keys]
-            if other.texts.is_in(shared).sum() > 0.8 * other.texts.count():
+            least = 0.4 if other.hint == "prediction" and not other.has_fractions else 0.8
+            if other.texts.is_in(shared).sum() > least * other.texts.count():
                 agreement[other] = (other.texts == label.texts).sum()
     return sorted(agreement, key=lambda column: -agreement[column])
 

@@ -57,8 +57,9 @@ def is_distance(name: str) -> bool:
 
 
 def positive_by_name(classes: Sequence[str]) -> str | None:
+    """Of two classes. Beside a 2, the 1 says nothing."""
     for name, other in (classes, classes[::-1]):
-        if re.fullmatch(_POSITIVE, name.lower()) and other not in ("2",):
+        if re.fullmatch(_POSITIVE, name.lower()) and other != "2":
             return name
         if re.fullmatch(_NEGATIVE, re.sub(r"(?<=\w)[-_]", " ", other.lower())):
             return name

@@ -16,9 +16,7 @@ from pr_metrics.read.files import Source, find_sources
 from pr_metrics.read.values import is_list, to_list, to_number, to_text
 from pr_metrics.slices import in_natural_order
 
-_MOST_FILES = 64
 _MOST_CELLS = 8_000_000
-_MOST_ROWS = 1_000_000
 
 
 class Column:
@@ -87,12 +85,18 @@ class Column:
 
     @cached_property
     def sets(self) -> pl.Series | None:
-        """Lists of classes."""
+        """Lists of classes. Without brackets, some part must also stand alone."""
         with suppress(UnreadableError):
-            # A range such as [10, 20) is one class, and so is a name with a comma in it.
-            cells = self.texts.drop_nulls() if self.texts is not None else None
-            if cells is None or cells.str.contains(r"(?s)^\[.*\]$|^\{.*\}$|[|;]").any():
+            if self.texts is None:
                 return to_list(self.values, numeric=False)
+            cells = self.texts.drop_nulls().unique()
+            if len(cells) and cells.str.contains(r"(?s)^\[.*\]$|^\{.*\}$").all():
+                return to_list(self.values, numeric=False)
+            if self.numbers is None and cells.str.contains(r"^[^\[(].*[|;,]").any():
+                lists = to_list(cells, numeric=False)
+                parts = lists.filter(lists.list.len() > 1).explode(empty_as_null=False)
+                if cells.is_in(parts.implode()).any():
+                    return to_list(self.values, numeric=False)
         return None
 
     @cached_property
@@ -110,26 +114,28 @@ class Sample:
     is_whole: bool
 
 
-def read_sample(table: str, names: Sequence[str] | None = None) -> Sample:
-    """Of the named columns, or of all. Raises `DataError`."""
+def read_sample(
+    table: str, names: Sequence[str] | None = None, files: int = 64, rows: int = 1_000_000
+) -> Sample:
+    """The named columns, or all, of about so many `files` and `rows`. Raises `DataError`."""
     options = ReadOptions()
     try:
         sources = find_sources(table)
     except UnreadableError as error:
         raise DataError(str(error)) from None
-    chosen = sources[:: -(-len(sources) // _MOST_FILES)]
+    chosen = sources[:: -(-len(sources) // files)]
     names = list(dict.fromkeys(names or _names(chosen, options)))
-    quota = max(min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1)) // len(chosen), 100)
+    quota = max(min(rows, _MOST_CELLS // max(len(names), 1)) // len(chosen), 100)
     wanted = Wanted(tuple(names), options, batch_rows=quota)
     frames, is_whole = [], len(chosen) == len(sources)
     for source in chosen:
-        rows = 0
+        taken = 0
         for frame in read_batches([source], wanted, _refuse):
-            if rows >= quota:
+            if taken >= quota:
                 is_whole = False
                 break
             frames.append(frame)
-            rows += frame.height
+            taken += frame.height
     if not frames:
         raise DataError(f"{table} has no rows. Give a table of labels and predictions.")
     columns = [Column(_joined([frame.get_column(name) for frame in frames])) for name in names]

@@ -95,7 +95,7 @@ def _add_slices(draft: Draft, sample: Sample) -> None:
     fitting = [
         one.name
         for one in draft.unused(sample.columns)
-        if one.hint in (None, "model")
+        if one.hint in (None, "model", "label")
         and 1 < one.distinct <= min(_MOST_SLICE_VALUES, sample.rows // 2)
         and not one.values.dtype.is_temporal()
         and not one.has_fractions

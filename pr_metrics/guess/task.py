@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pr_metrics.errors import ConfigError, listed
+from pr_metrics.errors import ConfigError, DataError, listed
 from pr_metrics.guess.sample import Column, read_sample
 from pr_metrics.plan import class_key
 
@@ -16,7 +16,12 @@ def guess_task(table: str, label: str, score: str | None, prediction: str | None
         return "multilabel"
     many_scores = score is not None and "*" in score
     names = [name for name in (label, None if many_scores else score, prediction) if name]
-    columns = {column.name: column for column in read_sample(table, names).columns}
+    try:
+        sample = read_sample(table, names, files=8, rows=250_000)
+    except DataError:
+        # The evaluation meets the same fault, and reports it as a run on invalid data.
+        return "multiclass" if many_scores else "binary"
+    columns = {column.name: column for column in sample.columns}
     truth, predicted = columns[label], columns.get(prediction or "")
     if truth.sets is not None:
         return "multilabel"
@@ -59,10 +64,10 @@ def stray_labels(truth: Column, predicted: Column | None) -> list[str]:
         return [name for name in counts["class"] if class_key(name) not in ("0", "1")]
     rest = counts.slice(2)
     names = rest["class"].to_list()
-    is_rare = rest["count"].sum() <= max(1, _STRAY_SHARE * counts["count"].sum())
+    is_rare = rest["count"].sum() <= max(1, _STRAY_SHARE * truth.texts.count())
     is_pair = set(map(class_key, counts["class"].head(2))) == {"0", "1"}
     never_predicted = predicted is None or not predicted.keys & set(map(class_key, names))
-    if counts["count"].sum() < 20:
+    if truth.texts.count() < 20:
         return names if is_rare and is_pair and never_predicted else []
     return names if is_rare and (is_pair or never_predicted) else []
 

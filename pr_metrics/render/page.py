@@ -7,48 +7,62 @@ from string import Template
 
 import polars as pl
 
-from pr_metrics.render import page_text
+from pr_metrics.render import page_gates, page_text
 from pr_metrics.render.page_data import page_data
 from pr_metrics.result import Result
 
 MOST_BYTES = 4_800_000
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("elements", "run", "charts", "explorer", "classes", "slices", "others", "trend", "main")
+_SCRIPTS = (
+    "elements",
+    "run",
+    "charts",
+    "curves",
+    "explorer",
+    "classes",
+    "slices",
+    "others",
+    "trend",
+    "main",
+)
 
 
 def page(result: Result, history: pl.DataFrame) -> str:
     """The page of one run. `history` has the overall values of this and earlier runs."""
-    has_charts = result.metrics.height or history["value"].count()
+    has_curves = result.metrics["threshold"].count() or result.metrics["k"].count()
+    has_charts = has_curves or (history["value"].count() and history["run_id"].n_unique() > 1)
+    checks = page_gates.by_gate(result)
     parts = {
         "title": escape(page_text.title(result)),
         "style": _asset("report.css"),
         "header": page_text.header(result),
-        "verdict": page_text.verdict(result),
-        "gates": page_text.gates(result),
+        "verdict": page_text.verdict(result, checks),
+        "gates": page_gates.gates(checks),
         "validation": page_text.validation(result),
-        "library": _chart_library() if has_charts else "",
         "script": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
     }
-    template = Template(_asset("report.html"))
+    library = _chart_library() if has_charts else b""
+    halves = [Template(half) for half in _asset("report.html").split("$library")]
     # The budgets count rows. Where long names make those too large, fewer rows are taken.
     for share in (1, 1 / 2, 1 / 4, 1 / 16, 1 / 256):
         data, left_out = page_data(result, history, share)
-        text = template.substitute(parts, data=data, about=page_text.about(result, left_out))
-        if len(text.encode()) <= MOST_BYTES:
+        parts |= {"data": data, "about": page_text.about(result, left_out)}
+        before, after = (half.substitute(parts).encode() for half in halves)
+        if len(before) + len(library) + len(after) <= MOST_BYTES:
             break
-    return text
+    return b"".join((before, library, after)).decode()
 
 
 def _asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
 
 
-def _chart_library() -> str:
+def _chart_library() -> bytes:
     """BokehJS with its licence. Importing bokeh would take longer than the whole evaluation."""
     spec = find_spec("bokeh")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("report.html needs bokeh. Run: pip install bokeh")
     folder = Path(spec.origin).parent / "server" / "static" / "js"
     names = ("bokeh.min.js", "bokeh-api.min.js")
-    return "\n".join((folder / name).read_bytes().decode() for name in names)
+    return b"\n".join((folder / name).read_bytes() for name in names)

@@ -1,10 +1,12 @@
 """What the page's script draws: the report tables, cut down to what a page has room for."""
 
+from typing import Any
+
 import polars as pl
 
 from pr_metrics.catalog import ALWAYS, CELLS, find_metric
 from pr_metrics.render import page_details
-from pr_metrics.render.page_json import as_json, rounded
+from pr_metrics.render.page_json import Table, as_json, rounded
 from pr_metrics.render.page_scope import OVERALL, OWNER, VIEW, Scope, scope_of
 from pr_metrics.result import Result
 
@@ -26,7 +28,7 @@ def page_data(result: Result, history: pl.DataFrame, share: float) -> tuple[str,
     """The JSON, and a sentence for each thing that was left out."""
     scope = scope_of(result, history, share)
     config = result.manifest["config"]
-    tables = {"views": _views(result, scope)}
+    tables: dict[str, Table] = {"views": _views(result, scope)}
     if result.metrics.height:
         tables |= _measures(result, scope)
     tables |= page_details.details(result, history, scope)
@@ -34,6 +36,9 @@ def page_data(result: Result, history: pl.DataFrame, share: float) -> tuple[str,
     settings = {
         "task": config["task"],
         "rule": config["rule"],
+        "zero_division": config["zero_division"],
+        "is_weighted": any(map(_is_weighted, [config, *config["datasets"].values()])),
+        "classes": scope.class_count,
         "status": result.manifest["status"],
         "run_id": result.manifest["run_id"],
         "metrics": {
@@ -45,7 +50,11 @@ def page_data(result: Result, history: pl.DataFrame, share: float) -> tuple[str,
     return as_json(settings, tables), scope.left_out
 
 
-def _views(result: Result, scope: Scope) -> pl.LazyFrame:
+def _is_weighted(section: dict[str, Any]) -> bool:
+    return bool(section["columns"].get("weight") or section.get("class_weights"))
+
+
+def _views(result: Result, scope: Scope) -> dict[str, list[Any]]:
     rows = []
     for dataset in scope.datasets:
         about = result.manifest["datasets"].get(dataset, {})
@@ -53,29 +62,28 @@ def _views(result: Result, scope: Scope) -> pl.LazyFrame:
             if model in (about.get("models") or [model]):
                 is_baseline = model == result.manifest["config"]["baseline"]
                 rows.append((dataset, model, about.get("positive_label"), is_baseline))
-    schema = dict.fromkeys((*VIEW, "positive"), pl.String) | {"is_baseline": pl.Boolean}
-    return pl.LazyFrame(rows, schema, orient="row")
+    return _by_column(rows, *VIEW, "positive", "is_baseline")
 
 
-def _measures(result: Result, scope: Scope) -> dict[str, pl.LazyFrame]:
+def _measures(result: Result, scope: Scope) -> dict[str, Table]:
     noun = "queries" if result.manifest["config"]["task"] == "retrieval" else "classes"
     metrics = result.metrics.lazy().drop("slice_by", "slice_values")
     summary = result.summary.lazy().filter(OVERALL, scope.in_view)
-    overall = metrics.filter(OVERALL).filter(scope.in_view).collect()
-    standing = _standing(overall, summary)
+    overall = metrics.filter(OVERALL).filter(scope.in_view).collect(engine="in-memory")
+    standing = _standing(overall, summary, result)
     free = [name for name in result.summary.columns if name not in overall.columns]
     free = [name for name in free if not name.startswith("slice")]
     whole = (
         overall.lazy()
         .filter(standing)
         .join(summary.select(*OWNER, *free), OWNER, "left", nulls_equal=True, maintain_order="left")
-        .collect()
+        .collect(engine="in-memory")
     )
     _rank_classes(whole, scope, noun)
     listed = scope.owners(len(scope.classes))
-    tables = {
+    tables: dict[str, Table] = {
         "overall": whole.lazy().filter(listed).drop("slice", "k"),
-        "classes": pl.LazyFrame({"class": scope.classes}, {"class": pl.String}),
+        "classes": {"class": scope.classes},
         "cuts": _production_cuts(result, scope),
         "curves": _curves(overall.filter(~_UNCUT, listed), whole, result, scope, noun),
         "slices": _slices(metrics.filter(standing).filter(~OVERALL, scope.in_view), scope, noun),
@@ -87,16 +95,15 @@ def _measures(result: Result, scope: Scope) -> dict[str, pl.LazyFrame]:
     return tables
 
 
-def _standing(overall: pl.DataFrame, summary: pl.LazyFrame) -> pl.Expr:
+def _standing(overall: pl.DataFrame, summary: pl.LazyFrame, result: Result) -> pl.Expr:
     """Picks the decision's rows. A model that makes none stands at its best threshold."""
     undecided = overall.group_by(VIEW).agg(decides=_UNCUT.any()).filter(~pl.col("decides"))
     chosen = _UNCUT
     for dataset, model, _ in undecided.rows():
         own = (pl.col("dataset") == dataset) & (pl.col("model") == model)
-        rows = summary.filter(own).collect()
-        # A binary task's positive class is its second. Otherwise the macro average leads.
-        is_binary = rows["class"].count() == 2 and "samples" not in rows["average"]
-        best = rows[1] if is_binary else rows.filter(pl.col("average") == "macro")
+        positive = result.manifest["datasets"][dataset]["positive_label"]
+        leads = pl.col("average") == "macro" if positive is None else pl.col("class") == positive
+        best = summary.filter(own, leads).collect(engine="in-memory")
         if best.height and (threshold := best["best_f1_threshold"][0]) is not None:
             chosen |= own & (pl.col("threshold") == threshold)
     return chosen
@@ -109,15 +116,17 @@ def _rank_classes(whole: pl.DataFrame, scope: Scope, noun: str) -> None:
         .group_by("class", maintain_order=True)
         .agg(pl.min(by if noun == "queries" else "f1").alias("value"))
         .sort("value", nulls_last=True, maintain_order=True)["class"]
+        .to_list()
     )
     most = max(min(scope.each(_CLASS_ROWS), _MOST_CLASSES), 2)
-    failing = pl.Series(scope.classes, dtype=pl.String)
-    first = failing.filter(failing.is_in(worst.implode()))
-    scope.classes = pl.concat([first, worst]).unique(maintain_order=True).head(most).to_list()
+    present = set(worst)
+    failing = [name for name in scope.classes if name in present]
+    scope.classes = list(dict.fromkeys([*failing, *worst[:most]]))[:most]
+    scope.class_count = len(worst)
     scope.note(len(scope.classes), len(worst), f"It lists {{}} {noun}, the worst first.")
 
 
-def _production_cuts(result: Result, scope: Scope) -> pl.LazyFrame:
+def _production_cuts(result: Result, scope: Scope) -> dict[str, list[Any]]:
     rows, listed = [], set(scope.classes)
     for dataset in scope.datasets:
         for model, cut in (result.manifest["datasets"][dataset]["decide_at"] or {}).items():
@@ -127,8 +136,11 @@ def _production_cuts(result: Result, scope: Scope) -> pl.LazyFrame:
                 for name, value in cuts.items()
                 if value is not None and model in scope.models and (name is None or name in listed)
             ]
-    schema = dict.fromkeys((*VIEW, "class"), pl.String) | {"decide_at": pl.Float64}
-    return pl.LazyFrame(rows, schema, orient="row")
+    return _by_column(rows, *VIEW, "class", "decide_at")
+
+
+def _by_column(rows: list[Any], *names: str) -> dict[str, list[Any]]:
+    return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
 
 def _curves(
@@ -157,15 +169,17 @@ def _curves(
         )
         step = (most - 1) / (count - 1).clip(lower_bound=1)
         starts_step = (place * step + 1e-9).floor() > ((place - 1) * step + 1e-9).floor()
-        used = _production_cuts(result, scope).collect()["decide_at"].unique().head(20)
+        used = list(dict.fromkeys(_production_cuts(result, scope)["decide_at"]))[:20]
         best = whole.lazy().select(*OWNER, "best_f1_threshold")
         kept = kept.join(best, OWNER, "left", nulls_equal=True, maintain_order="left").filter(
             starts_step
-            | pl.col("threshold").is_in(used.implode())
+            | pl.col("threshold").is_in(pl.lit(used, pl.List(pl.Float64)))
             | (pl.col("threshold") == pl.col("best_f1_threshold"))
         )
     numbers = ["threshold", *ALWAYS, *CELLS]
-    ordered = kept.select(*keys, *map(rounded, numbers)).sort("threshold", maintain_order=True)
+    ordered = (
+        kept.select(*keys, *numbers).with_columns(rounded()).sort("threshold", maintain_order=True)
+    )
     return ordered.group_by(keys, maintain_order=True).agg(numbers)
 
 
@@ -175,7 +189,7 @@ def _slices(rows: pl.LazyFrame, scope: Scope, noun: str) -> pl.LazyFrame:
     table = (
         rows.filter(scope.owners(classes))
         .select(*OWNER, "slice", "rows", "support", *ALWAYS, *_BOUNDS)
-        .collect()
+        .collect(engine="in-memory")
     )
     if table.is_empty():
         return table.lazy()

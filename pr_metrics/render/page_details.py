@@ -17,18 +17,19 @@ _MOST_PAIRS = 50
 
 
 def details(result: Result, history: pl.DataFrame, scope: Scope) -> Tables:
+    cut_downs = {
+        "confusion": _confusion,
+        "comparison": _comparison,
+        "aggregate": _aggregate,
+        "operating_points": _operating_points,
+        "errors": _errors,
+        "cutoffs": _cutoffs,
+        "relevance": _relevance,
+        "aggregate_relevance": _aggregate_relevance,
+    }
+    made = [name for name in cut_downs if name in result.manifest["tables"]]
     tables: Tables = {}
-    for table, cut_down in (
-        (result.confusion, _confusion),
-        (result.comparison, _comparison),
-        (result.aggregate, _aggregate),
-        (result.operating_points, _operating_points),
-        (result.errors, _errors),
-        (result.cutoffs, _cutoffs),
-        (result.relevance, _relevance),
-        (result.aggregate_relevance, _aggregate_relevance),
-        (history, _trend),
-    ):
+    for table, cut_down in [*((getattr(result, n), cut_downs[n]) for n in made), (history, _trend)]:
         if table.height:
             tables |= cut_down(table.lazy().drop(_SLICE_KEYS, strict=False), scope)
     return tables
@@ -51,7 +52,7 @@ def _confusion(table: pl.LazyFrame, scope: Scope) -> Tables:
         table.filter(OVERALL, scope.in_view)
         .drop("slice")
         .with_columns(total=pl.sum("count").over(*VIEW, "label"))
-        .collect()
+        .collect(engine="in-memory")
     )
     if cells["label"].has_nulls():
         # Each class against the rest: the table of classes has these counts.
@@ -78,14 +79,14 @@ def _confusion(table: pl.LazyFrame, scope: Scope) -> Tables:
 def _comparison(table: pl.LazyFrame, scope: Scope) -> Tables:
     rows = table.filter(pl.col("threshold").is_null(), scope.in_view).drop("threshold", "p_value")
     whole = rows.filter(OVERALL, _owners(scope, 5, "the comparison"))
-    # Slices are compared by F1 for the positive class or the averages, and so are all classes.
     in_f1 = rows.filter(
         pl.col("metric") == "f1", pl.col("k").is_null(), pl.col("difference").is_not_null()
     )
     in_f1 = in_f1.sort(pl.coalesce("difference_high", "difference"), maintain_order=True)
-    sliced = in_f1.filter(~OVERALL, scope.owners(2 if scope.positives else 0))
+    few = min(max(scope.each(_ROWS, 10) - 4, 0), len(scope.classes))
+    sliced = in_f1.filter(~OVERALL, scope.owners(few))
     classes = in_f1.filter(OVERALL, pl.col("class").is_not_null())
-    most = min(scope.each(_ROWS, 6), 50)
+    most = min(scope.each(_ROWS, few + 4), 50)
     return {
         "comparison": whole.filter(_first(40, *OWNER)),
         "slice_changes": sliced.with_columns(of=pl.len().over(OWNER)).filter(_first(most, *OWNER)),
@@ -141,8 +142,8 @@ def _aggregate_relevance(table: pl.LazyFrame, scope: Scope) -> Tables:
 
 
 def _trend(table: pl.LazyFrame, scope: Scope) -> Tables:
-    runs = table.select("run_id", "as_of", "status").unique("run_id").sort("as_of", "run_id")
-    runs = runs.tail(60).with_row_index("run").collect()
+    stored = table.select("run_id", "as_of", "status").unique("run_id").sort("as_of", "run_id")
+    runs = stored.tail(60).with_row_index("run").collect(engine="in-memory")
     if runs.height < 2:
         return {}
     # In regression, a metric's name ends in @ and its tolerance.

@@ -23,13 +23,11 @@ class Scope:
     models: list[str]
     share: float
     """How much of each budget may be used."""
+    in_view: pl.Expr
     classes: list[str] = field(default_factory=list)
+    class_count: int = 0
     positives: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
-
-    @property
-    def in_view(self) -> pl.Expr:
-        return _among("dataset", self.datasets) & _among("model", self.models)
 
     def each(self, budget: int, groups: int = 1) -> int:
         """The rows that each of `groups` in each view gets."""
@@ -38,6 +36,8 @@ class Scope:
 
     def owners(self, most: int) -> pl.Expr:
         """The averages, the positive classes, and the first `most` classes."""
+        if 0 < self.class_count <= min(most, len(self.classes)):
+            return pl.lit(True)
         return pl.col("class").is_null() | _among("class", [*self.positives, *self.classes[:most]])
 
     def note(self, shown: int, count: int, sentence: str) -> None:
@@ -47,27 +47,38 @@ class Scope:
 
 def scope_of(result: Result, history: pl.DataFrame, share: float) -> Scope:
     abouts = result.manifest["datasets"]
-    failed = result.gates.filter(pl.col("status") == "failed")
+    checks = result.gates
+    failed = {
+        key: [
+            name
+            for name, status in zip(checks[key].to_list(), checks["status"].to_list(), strict=True)
+            if status == "failed"
+        ]
+        for key in ("dataset", "model", "class")
+    }
     datasets = _distinct([*abouts] or history["dataset"])
     listed = [model for about in abouts.values() for model in about.get("models") or ()]
     models = _distinct(listed or history["model"])
     baseline = [name for name in models if name == result.manifest["config"]["baseline"]]
     others = [name for name in models if name not in baseline]
-    ranked = _distinct([*failed["model"].unique(maintain_order=True), *others])
+    ranked = _distinct([*failed["model"], *others])
     kept = _distinct([*ranked[:1], *baseline, *ranked])[: max(int(_MOST_MODELS * share), 2)]
-    places = _distinct([*failed["dataset"].unique(maintain_order=True), *datasets])
-    scope = Scope(places[: max(int(_MOST_VIEWS * share) // max(len(kept), 1), 1)], kept, share)
+    places = _distinct([*failed["dataset"], *datasets])
+    places = places[: max(int(_MOST_VIEWS * share) // max(len(kept), 1), 1)]
+    is_all = listed and (len(places), len(kept)) == (len(datasets), len(models))
+    in_view = pl.lit(True) if is_all else _among("dataset", places) & _among("model", kept)
+    scope = Scope(places, kept, share, in_view)
     scope.positives = _distinct(
         abouts.get(name, {}).get("positive_label") for name in scope.datasets
     )
-    scope.classes = _distinct(failed["class"].unique(maintain_order=True))
+    scope.classes = _distinct(failed["class"])
     scope.note(len(scope.datasets), len(datasets), "It shows {} datasets, the failing ones first.")
     scope.note(len(kept), len(models), "It shows {} models, the failing ones first.")
     return scope
 
 
 def _among(column: str, names: list[str]) -> pl.Expr:
-    return pl.col(column).is_in(pl.Series(names, dtype=pl.String).implode())
+    return pl.col(column).is_in(names) if names else pl.lit(False)
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:

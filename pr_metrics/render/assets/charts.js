@@ -1,9 +1,11 @@
 // Charts, drawn by BokehJS. It reads some titles as TeX, so legends with names are plain HTML.
 
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3], [12, 5], [4, 4]];
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const seriesStyle = (place) => ({
-  colour: colour(`series-${place % 6}`), dash: DASHES[(place + Math.floor(place / 6)) % 6],
+  colour: colour(`series-${place % 6}`),
+  dash: DASHES[(place + Math.floor(place / 6)) % 6],
 });
 const gaps = (values) => values.map((value) => value ?? NaN);
 const source = (data) => new Bokeh.ColumnDataSource({ data });
@@ -30,16 +32,31 @@ function chart(description, [xTitle, x0, x1], [yTitle, y0, y1]) {
     return new Bokeh.Range1d({ start: start - margin, end: end + margin });
   };
   const plot = Bokeh.Plotting.figure({
-    x_range: padded(x0, x1, 0.025), y_range: padded(y0, y1, 0.04), tools: [], toolbar_location: null,
-    x_axis_label: xTitle, y_axis_label: yTitle, sizing_mode: "stretch_both", context_menu: null,
-    background_fill_color: null, border_fill_color: null, outline_line_color: null, min_border_right: 14,
+    x_range: padded(x0, x1, 0.025),
+    y_range: padded(y0, y1, 0.04),
+    tools: [],
+    toolbar_location: null,
+    x_axis_label: xTitle,
+    y_axis_label: yTitle,
+    sizing_mode: "stretch_both",
+    context_menu: null,
+    background_fill_color: null,
+    border_fill_color: null,
+    outline_line_color: null,
+    min_border_right: 14,
   });
   const font = getComputedStyle(document.body).fontFamily;
   for (const axis of [...plot.xaxes, ...plot.yaxes]) {
     axis.setv({
-      axis_line_color: null, major_tick_line_color: null, minor_tick_line_color: null, major_tick_out: 0,
-      major_label_text_color: colour("quiet"), major_label_text_font: font, axis_label_text_font: font,
-      axis_label_text_color: colour("quiet"), axis_label_text_font_style: "normal",
+      axis_line_color: null,
+      major_tick_line_color: null,
+      minor_tick_line_color: null,
+      major_tick_out: 0,
+      major_label_text_color: colour("quiet"),
+      major_label_text_font: font,
+      axis_label_text_font: font,
+      axis_label_text_color: colour("quiet"),
+      axis_label_text_font_style: "normal",
       axis_label_text_font_size: "12px",
     });
   }
@@ -66,23 +83,45 @@ function addKey({ legend }, name, { colour: stroke, dash, width = 2.5, glyph }) 
 }
 
 function addLine(drawing, name, data, style) {
-  const line = drawing.plot.line({ field: "x" }, { field: "y" }, {
-    source: source(data), line_color: style.colour, line_dash: style.dash,
-    line_width: style.width ?? 2.5, line_join: "round",
-  });
+  const line = drawing.plot.line(
+    { field: "x" },
+    { field: "y" },
+    {
+      source: source(data),
+      line_color: style.colour,
+      line_dash: style.dash,
+      line_width: style.width ?? 2.5,
+      line_join: "round",
+    },
+  );
   if (name != null) addKey(drawing, name, style);
   return line;
 }
 
 function addMarks(drawing, data, marker, size, fill, edge = colour("card")) {
-  return drawing.plot.scatter({ field: "x" }, { field: "y" }, {
-    source: source(data), marker, size, fill_color: fill, line_color: edge, line_width: 2,
-  });
+  return drawing.plot.scatter(
+    { field: "x" },
+    { field: "y" },
+    {
+      source: source(data),
+      marker,
+      size,
+      fill_color: fill,
+      line_color: edge,
+      line_width: 2,
+    },
+  );
 }
 
 // The renderers' sources have a column `tip`, which Bokeh shows as text.
 function addTips({ plot }, renderers) {
-  plot.add_tools(new Bokeh.HoverTool({ renderers, limit: 3, tooltips: '<span style="color:#1b2028">@tip</span>' }));
+  plot.add_tools(
+    new Bokeh.HoverTool({
+      renderers,
+      limit: 3,
+      tooltips: '<span style="color:#1b2028">@tip</span>',
+    }),
+  );
 }
 
 // From a round number below the values up to 1, so that small differences show.

@@ -27,39 +27,61 @@ const DASH = "–";
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
 const METRIC_NAMES = {
-  fpr: "False positive rate", npv: "NPV", mcc: "MCC", roc_auc: "ROC AUC", ndcg: "nDCG",
+  fpr: "False positive rate",
+  npv: "NPV",
+  mcc: "MCC",
+  roc_auc: "ROC AUC",
+  ndcg: "nDCG",
   r_precision: "R-precision",
 };
 
-const amount = (value) => (value == null ? DASH : (Math.abs(value) < 1 ? SMALL : WHOLE).format(value));
+const amount = (value) =>
+  value == null ? DASH : (Math.abs(value) < 1 ? SMALL : WHOLE).format(value);
 const share = (value) => (value == null ? DASH : value.toFixed(3));
-const signed = (value) => (value == null ? DASH : `${value < 0 ? "−" : "+"}${share(Math.abs(value))}`);
-const between = (low, high, spell = share) => (low == null ? null : `${spell(low)} to ${spell(high)}`);
+const signed = (value) =>
+  value == null ? DASH : `${value < 0 ? "−" : "+"}${share(Math.abs(value))}`;
+const between = (low, high, spell = share) =>
+  low == null ? null : `${spell(low)} to ${spell(high)}`;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const metricName = (name) => METRIC_NAMES[name] ?? capital(name.replaceAll("_", " "));
 
 const MARKS = { passed: "✓", failed: "✕", invalid: "!", better: "▲", worse: "▼" };
 
 function badge(kind, text = kind) {
-  return h(`span.badge.${kind}`, {}, MARKS[kind] && h("i", { "aria-hidden": true }, MARKS[kind]), text);
+  return h(
+    `span.badge.${kind}`,
+    {},
+    MARKS[kind] && h("i", { "aria-hidden": true }, MARKS[kind]),
+    text,
+  );
 }
 
 // A value with its interval on a scale from `from` to `to`, and a tick to compare it with.
 function range(value, low, high, tick, [from, to] = [0, 1]) {
   const at = (x) => Math.min(Math.max((100 * (x - from)) / (to - from), 0), 100);
-  return h("div.range", { "aria-hidden": true },
+  return h(
+    "div.range",
+    { "aria-hidden": true },
     tick != null && h("div.tick", { style: `left:${at(tick)}%` }),
     low != null && h("div.span", { style: `left:${at(low)}%;width:${at(high) - at(low)}%` }),
-    value != null && h("div.dot", { style: `left:${at(value)}%` }));
+    value != null && h("div.dot", { style: `left:${at(value)}%` }),
+  );
 }
 
 // A column is [title, cell, classes]. The class "wide" hides it on a phone.
-const amountColumn = (title, key, classes = "") => [title, (row) => amount(row[key]), `.number${classes}`];
+const amountColumn = (title, key, classes = "") => [
+  title,
+  (row) => amount(row[key]),
+  `.number${classes}`,
+];
 
 function metricColumn(name, classes = "") {
   const cell = (row) => {
     const interval = row[name] != null && between(row[`${name}_low`], row[`${name}_high`]);
-    return [share(row[name]), interval ? h(name === "f1" ? "small" : "small.wide", {}, interval) : null];
+    return [
+      share(row[name]),
+      interval ? h(name === "f1" ? "small" : "small.wide", {}, interval) : null,
+    ];
   };
   return [metricName(name), cell, `.number${classes}`];
 }
@@ -74,11 +96,23 @@ function table(rows, columns, { first = 10, search, chosen } = {}) {
   columns = columns.filter(Boolean);
   const body = h("tbody");
   const more = h("button", { click: () => fill((first = Infinity)) });
-  const box = search && rows.length > 30 &&
-    h("input", { type: "search", placeholder: "Find by name", "aria-label": "Find by name", input: fill });
+  const box =
+    search &&
+    rows.length > 30 &&
+    h("input", {
+      type: "search",
+      placeholder: "Find by name",
+      "aria-label": "Find by name",
+      input: fill,
+    });
   const line = (row) =>
-    h(chosen?.(row) ? "tr.chosen" : "tr", {}, columns.map(([, cell, classes = ""], place) =>
-      h((place ? "td" : "th") + classes, place ? {} : { scope: "row" }, cell(row))));
+    h(
+      chosen?.(row) ? "tr.chosen" : "tr",
+      {},
+      columns.map(([, cell, classes = ""], place) =>
+        h((place ? "td" : "th") + classes, place ? {} : { scope: "row" }, cell(row)),
+      ),
+    );
   function fill() {
     const wanted = box ? box.value.toLowerCase() : "";
     const found = wanted ? rows.filter((row) => search(row).toLowerCase().includes(wanted)) : rows;
@@ -90,12 +124,23 @@ function table(rows, columns, { first = 10, search, chosen } = {}) {
   const footer = h("div.buttons", {}, more);
   fill();
   const head = columns.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title));
-  return h("div", {}, box,
-    h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), body)), footer);
+  return h(
+    "div",
+    {},
+    box,
+    h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), body)),
+    footer,
+  );
 }
 
 function restNote(rows, what, file) {
   const count = rows[0]?.of;
-  return count > rows.length &&
-    note(`These are ${amount(rows.length)} of ${amount(count)} ${what}. All are in `, h("code", {}, file), ".");
+  return (
+    count > rows.length &&
+    note(
+      `These are ${amount(rows.length)} of ${amount(count)} ${what}. All are in `,
+      h("code", {}, file),
+      ".",
+    )
+  );
 }

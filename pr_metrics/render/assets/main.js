@@ -1,14 +1,19 @@
 // Puts the page together, and again whenever the reader picks something else.
 
 const SHORT_TITLES = {
-  threshold: isRetrieval ? "Cut-off" : "Threshold", baseline: "Baseline", cutoffs: "Sensitivity",
-  relevance: "Relevance", about: "About",
+  threshold: isRetrieval ? "Cut-off" : "Threshold",
+  baseline: "Baseline",
+  cutoffs: "Sensitivity",
+  relevance: "Relevance",
+  about: "About",
 };
 const element = (id) => document.getElementById(id);
 
 function picker(id, title, choices, text, isChosen) {
   if (choices.length < 2) return null;
-  const options = choices.map((choice) => h("option", { selected: isChosen(choice) ? "" : null }, text(choice)));
+  const options = choices.map((choice) =>
+    h("option", { selected: isChosen(choice) ? "" : null }, text(choice)),
+  );
   const change = (event) => show(choices[event.target.selectedIndex]);
   return h("label", {}, title, h("select", { id: `pick-${id}`, change }, options));
 }
@@ -16,9 +21,27 @@ function picker(id, title, choices, text, isChosen) {
 function pickers() {
   const ownModels = views.filter(inDataset).map(({ model }) => ({ model }));
   return [
-    picker("dataset", "Dataset", datasets.map((dataset) => ({ dataset })), (one) => one.dataset, inDataset),
-    picker("model", "Model", ownModels, (one) => one.model, (one) => one.model === picked.model),
-    picker("class", capital(CLASS), subjects(), (one) => one.class ?? `${one.average} average`, ofSubject),
+    picker(
+      "dataset",
+      "Dataset",
+      datasets.map((dataset) => ({ dataset })),
+      (one) => one.dataset,
+      inDataset,
+    ),
+    picker(
+      "model",
+      "Model",
+      ownModels,
+      (one) => one.model,
+      (one) => one.model === picked.model,
+    ),
+    picker(
+      "class",
+      capital(CLASS),
+      subjects(),
+      (one) => one.class ?? `${one.average} average`,
+      ofSubject,
+    ),
   ];
 }
 
@@ -27,26 +50,40 @@ async function show(change) {
   settle(change);
   const focused = document.activeElement?.id;
   // The section that is being read stays where it is.
-  const anchor = [...element("sections").children].find((one) => one.getBoundingClientRect().bottom > 120);
+  const anchor = [...element("sections").children].find(
+    (one) => one.getBoundingClientRect().bottom > 120,
+  );
   const top = anchor?.getBoundingClientRect().top;
   const sections = [
-    explorer(), ranksSection(), !isBinary && classesSection(), baselineSection(), slicesSection(),
-    cutoffsSection(), relevanceSection(), isBinary && classesSection(), confusionSection(),
-    mistakesSection(), sideBySideSection(), trendSection(),
+    explorer(),
+    ranksSection(),
+    !isBinary && classesSection(),
+    baselineSection(),
+    slicesSection(),
+    cutoffsSection(),
+    relevanceSection(),
+    isBinary && classesSection(),
+    confusionSection(),
+    mistakesSection(),
+    sideBySideSection(),
+    trendSection(),
   ];
   element("pickers").replaceChildren(...present(pickers()));
   element("headline").replaceChildren(...present([headline()]));
   element("sections").replaceChildren(...present(sections));
   if (settings.status === "invalid") element("bar").before(element("validation"));
   const links = [...document.querySelectorAll("main section:not(#verdict, #about)")].map((one) =>
-    h("a", { href: `#${one.id}` }, SHORT_TITLES[one.id] ?? one.firstChild.textContent));
+    h("a", { href: `#${one.id}` }, SHORT_TITLES[one.id] ?? one.firstChild.textContent),
+  );
   document.querySelector("nav").replaceChildren(...(links.length > 2 ? links : []));
   element("bar").hidden = !element("bar").textContent;
   if (focused) element(focused)?.focus({ preventScroll: true });
-  if (scrollY && anchor && element(anchor.id)) scrollBy(0, element(anchor.id).getBoundingClientRect().top - top);
+  if (scrollY && anchor && element(anchor.id))
+    scrollBy(0, element(anchor.id).getBoundingClientRect().top - top);
   await drawCharts();
   document.body.setAttribute("data-ready", "");
 }
 
+globalThis.Bokeh?.logger.set_level("warn");
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => show({}));
 show({});

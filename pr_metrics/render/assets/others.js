@@ -4,15 +4,23 @@ function ranksSection() {
   const average = picked.average ?? "macro";
   const rows = rowsOf("ranks").filter((row) => inView(row) && row.average === average);
   if (!rows.length) return null;
-  const columns = metricsIn(rows).map((name) => metricColumn(name, HEADLINE.includes(name) ? "" : ".wide"));
-  return section("ranks", "Ranks", `The ${average} average over the queries, counting only the top results of each.`,
-    card(table(rows, [["Results", (row) => `Top ${amount(row.k)}`], ...columns])));
+  const columns = metricsIn(rows).map((name) =>
+    metricColumn(name, HEADLINE.includes(name) ? "" : ".wide"),
+  );
+  return section(
+    "ranks",
+    "Ranks",
+    `The ${average} average over the queries, counting only the top results of each.`,
+    card(table(rows, [["Results", (row) => `Top ${amount(row.k)}`], ...columns])),
+  );
 }
 
 function cutoffsSection() {
   const rows = rowsOf("cutoffs").filter(inView);
-  const parts = rows.filter((row) => row.average === "macro" && row.best_cutoff != null)
-    .sort((one, other) => byName(one.kind, other.kind)).map((all) => {
+  const parts = rows
+    .filter((row) => row.average === "macro" && row.best_cutoff != null)
+    .sort((one, other) => byName(one.kind, other.kind))
+    .map((all) => {
       const queries = rows.filter((row) => row.kind === all.kind && row.class != null);
       const columns = [
         ["Query", subjectLink],
@@ -22,22 +30,48 @@ function cutoffsSection() {
         ["Loss", (row) => share(row.loss), ".number"],
       ];
       const span = (low, high) => (low === high ? `at ${low}` : `from ${low} to ${high}`);
-      return part(`By ${all.kind}`,
-        h("p", {}, `The best common ${all.kind} is `, h("b", {}, all.best_cutoff), `, with a mean F1 of ${share(all.f1_at_common)}. `,
-          `With its own best ${all.kind} for each query, that would be ${share(all.best_f1)}: a loss of `, h("b", {}, share(all.loss)), "."),
-        note(`The queries' best ${all.kind}s lie ${span(all.cutoff_min, all.cutoff_max)}, the middle half ${span(all.cutoff_q1, all.cutoff_q3)}.`),
-        table(queries, columns, { first: 5 }), restNote(queries, "queries", "cutoffs.parquet"));
+      return part(
+        `By ${all.kind}`,
+        h(
+          "p",
+          {},
+          `The best common ${all.kind} is `,
+          h("b", {}, all.best_cutoff),
+          `, with a mean F1 of ${share(all.f1_at_common)}. `,
+          `With its own best ${all.kind} for each query, that would be ${share(all.best_f1)}: a loss of `,
+          h("b", {}, share(all.loss)),
+          ".",
+        ),
+        note(
+          `The queries' best ${all.kind}s lie ${span(all.cutoff_min, all.cutoff_max)}, the middle half ${span(all.cutoff_q1, all.cutoff_q3)}.`,
+        ),
+        table(queries, columns, { first: 5 }),
+        restNote(queries, "queries", "cutoffs.parquet"),
+      );
     });
-  return parts.length > 0 && section("cutoffs", "Cut-off sensitivity",
-    "What it costs to use one cut-off for every query, and which queries lose most.", card(split(parts)));
+  return (
+    parts.length > 0 &&
+    section(
+      "cutoffs",
+      "Cut-off sensitivity",
+      "What it costs to use one cut-off for every query, and which queries lose most.",
+      card(split(parts)),
+    )
+  );
 }
 
 function relevanceHeadline() {
   const [row] = rowsOf("relevance").filter(inView);
-  return row && [
-    h("div.tiles", {}, HEADLINE.map((name) => tile(name, row[name], row[name] == null && "undefined"))),
-    note(`For the values that matter, where an error of up to ${row.tolerance} counts as right.`),
-  ];
+  return (
+    row && [
+      h(
+        "div.tiles",
+        {},
+        HEADLINE.map((name) => tile(name, row[name], row[name] == null && "undefined")),
+      ),
+      note(`For the values that matter, where an error of up to ${row.tolerance} counts as right.`),
+    ]
+  );
 }
 
 function relevanceSection() {
@@ -49,14 +83,35 @@ function relevanceSection() {
   const firstOnly = slices.filter((row) => row.tolerance === rows[0].tolerance);
   const others = [...rowsOf("relevance"), ...rowsOf("aggregate_relevance")];
   const byTolerance = (one, other) => one.tolerance - other.tolerance;
-  return section("relevance", "Values that matter",
+  return section(
+    "relevance",
+    "Values that matter",
     "A prediction is right within the tolerance. Precision counts the rows whose prediction matters, and recall those whose truth does, each by its relevance.",
-    card(table(rows, [tolerance, amountColumn("Rows", "rows", ".wide"), ...numbers]),
-      slices.length > 0 && [h("h3", {}, "By slice, the worst first"),
-        table(slices.sort(byTolerance), [sliceColumn, tolerance, ...numbers], { search: (row) => row.slice }),
-        restNote(firstOnly, "slices at each tolerance", "relevance.parquet")],
-      models.length > 1 && [h("h3", {}, "By model"),
-        table(others.filter(inDataset).sort(byTolerance), [["Model", (row) => named(row.model)], tolerance, ...numbers])],
-      datasets.length > 1 && [h("h3", {}, "By dataset"),
-        table(others.filter((row) => row.model === picked.model).sort(byTolerance), [sourceColumn, tolerance, ...numbers])]));
+    card(
+      table(rows, [tolerance, amountColumn("Rows", "rows", ".wide"), ...numbers]),
+      slices.length > 0 && [
+        h("h3", {}, "By slice, the worst first"),
+        table(slices.sort(byTolerance), [sliceColumn, tolerance, ...numbers], {
+          search: (row) => row.slice,
+        }),
+        restNote(firstOnly, "slices at each tolerance", "relevance.parquet"),
+      ],
+      models.length > 1 && [
+        h("h3", {}, "By model"),
+        table(others.filter(inDataset).sort(byTolerance), [
+          ["Model", (row) => named(row.model)],
+          tolerance,
+          ...numbers,
+        ]),
+      ],
+      datasets.length > 1 && [
+        h("h3", {}, "By dataset"),
+        table(others.filter((row) => row.model === picked.model).sort(byTolerance), [
+          sourceColumn,
+          tolerance,
+          ...numbers,
+        ]),
+      ],
+    ),
+  );
 }

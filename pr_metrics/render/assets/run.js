@@ -31,6 +31,7 @@ const inDataset = (row) => row.dataset === picked.dataset;
 const inView = (row) => inDataset(row) && row.model === picked.model;
 const ofSubject = (row) => row.class === picked.class && row.average === picked.average;
 const isPicked = (row) => inView(row) && ofSubject(row);
+const isOneQuery = () => isRetrieval && picked.class != null;
 const positiveOf = (dataset) => views.find((view) => view.dataset === dataset)?.positive;
 const subjectName = (row) => (row.class != null ? named(row.class) : `${row.average} average`);
 const pickedName = () => [picked.class != null ? `${CLASS} ` : "the ", subjectName(picked)];
@@ -38,10 +39,12 @@ const pickedName = () => [picked.class != null ? `${CLASS} ` : "the ", subjectNa
 function subjects() {
   const rows = rowsOf(rowsOf("overall").length ? "overall" : "trend").filter(inView);
   const order = ["macro", "micro", "weighted", "samples"];
-  const averages = order.filter((name) => rows.some((row) => row.average === name))
+  const averages = order
+    .filter((name) => rows.some((row) => row.average === name))
     .map((average) => ({ class: null, average }));
   const positive = positiveOf(picked.dataset);
-  const classes = distinct(rows.map((row) => row.class)).filter((name) => name != null)
+  const classes = distinct(rows.map((row) => row.class))
+    .filter((name) => name != null)
     .sort((one, other) => (other === positive) - (one === positive) || byName(one, other))
     .map((name) => ({ class: name, average: null }));
   return isBinary ? [...classes, ...averages] : [...averages, ...classes];
@@ -70,16 +73,21 @@ function metricsIn(rows) {
 }
 
 function productionCut(view) {
-  const cuts = rowsOf("cuts").filter((row) => row.dataset === view.dataset && row.model === view.model);
-  return cuts.find((row) => isBinary || row.class === null || row.class === picked.class)?.decide_at;
+  const cuts = rowsOf("cuts").filter(
+    (row) => row.dataset === view.dataset && row.model === view.model,
+  );
+  return cuts.find((row) => isBinary || row.class === null || row.class === picked.class)
+    ?.decide_at;
 }
 
 // Where the numbers of the tables are taken.
 function standing(row) {
-  if (row.threshold != null) return `at ${row.threshold}, the threshold with the best F1, since decide_at is not set`;
+  if (row.threshold != null)
+    return `at ${row.threshold}, the threshold with the best F1, since decide_at is not set`;
   if (isRetrieval) return "over everything returned";
   const cut = productionCut(row);
-  return cut == null ? "at the model's decision" : `at its threshold of ${cut}`;
+  return cut == null ? "at the model's decision" : `at the threshold ${cut}`;
 }
 
-const leftOut = (what, file) => note(`The page has no room for ${what} of this ${CLASS}. See `, FILE(file), ".");
+const leftOut = (what, file) =>
+  note(`The page has no room for ${what} of this ${CLASS}. See `, FILE(file), ".");
