@@ -119,8 +119,8 @@ def _rank_classes(whole: pl.DataFrame, scope: Scope, noun: str) -> None:
         .to_list()
     )
     most = max(min(scope.each(_CLASS_ROWS), _MOST_CLASSES), 2)
-    present = set(worst)
-    failing = [name for name in scope.classes if name in present]
+    failed = set(scope.classes)
+    failing = [name for name in worst if name in failed]
     scope.classes = list(dict.fromkeys([*failing, *worst[:most]]))[:most]
     scope.class_count = len(worst)
     scope.note(len(scope.classes), len(worst), f"It lists {{}} {noun}, the worst first.")
@@ -195,8 +195,10 @@ def _slices(rows: pl.LazyFrame, scope: Scope, noun: str) -> pl.LazyFrame:
         return table.lazy()
     width = pl.col("f1_high") - pl.col("f1_low")
     is_noisy = (width > 0.4).fill_null(pl.col("rows") < 30) | (pl.col("rows") < 10)
+    # Where most of the class lies in noisy slices, the few others are just those that did well.
+    is_last = is_noisy & (2 * (pl.col("support") * is_noisy).sum() < pl.sum("support")).over(OWNER)
     ranked = table.with_columns(noisy=is_noisy, of=pl.len().over(OWNER)).sort(
-        pl.col("f1").is_null(), "noisy", pl.coalesce("f1_high", "f1"), "f1", maintain_order=True
+        pl.col("f1").is_null(), is_last, pl.coalesce("f1_high", "f1"), "f1", maintain_order=True
     )
     owners = table.select(pl.struct("class", "average").n_unique()).item()
     most = min(scope.each(_SLICE_ROWS, owners), _MOST_SLICES)

@@ -90,7 +90,9 @@ def _comparison(table: pl.LazyFrame, scope: Scope) -> Tables:
     return {
         "comparison": whole.filter(_first(40, *OWNER)),
         "slice_changes": sliced.with_columns(of=pl.len().over(OWNER)).filter(_first(most, *OWNER)),
-        "class_changes": classes.with_columns(of=pl.len().over(VIEW)).filter(_first(most, *VIEW)),
+        "class_changes": classes.with_columns(of=pl.len().over(VIEW)).filter(
+            _first(min(scope.each(_ROWS), 50), *VIEW)
+        ),
     }
 
 

@@ -11,6 +11,7 @@ from pr_metrics.result import STATUSES, Result
 _LIMITS = {"min": "≥", "max": "≤", "max_drop": "drop ≤", "max_relative_drop": "relative drop ≤"}
 _MOST_GATES = 100
 _MOST_CHECKS = 300
+_CHECKS_IN_SIGHT = 4
 
 
 def by_gate(result: Result) -> list[list[Row]]:
@@ -44,7 +45,7 @@ def checks_in_words(checks: list[Row]) -> str:
 def _badness(row: Row) -> tuple[int, float]:
     value, before = row["value"], row["baseline_value"]
     if value is None:
-        distance = -math.inf
+        distance = math.inf
     elif row["kind"] in ("min", "max"):
         distance = value if row["kind"] == "min" else -value
     else:
@@ -64,19 +65,28 @@ def _gate(checks: list[Row], most: int, is_open: bool) -> str:
     gist = (
         checks_in_words(checks) if len(checks) > 1 else f"{_measured(first)}, needs {_limit(first)}"
     )
+    head = "<thead><tr><th>Status<th>Check<th class=number>Value<th class=number>Limit"
+    seen = _CHECKS_IN_SIGHT if len(rows) > _CHECKS_IN_SIGHT + 1 else len(rows)
+    body = _table(rows[:seen], named, head)
+    if folded := rows[seen:]:
+        more = _table(folded, named, "")
+        body += f"<details class=more><summary>{len(folded):,} more</summary>{more}</details>"
+    rest = rest_note(len(rows), len(checks), "checks, the worst first", "gates")
+    return (
+        f"<details class=gate{' open' * (is_open and status != 'passed')}><summary>{badge(status)}"
+        f"<b>{as_html(first['gate'], 120)}</b><span class=quiet>{gist}</span></summary>"
+        f"{body}{rest}</details>"
+    )
+
+
+def _table(rows: list[Row], named: list[str], head: str) -> str:
     lines = "".join(
         f"<tr><td>{badge(row['status'])}<th scope=row>{_subject(row, named)}"
         + (f"<p class=quiet>{as_html(row['reason'])}</p>" if _needs_words(row) else "")
         + f"<td class=number>{_value(row)}<td class=number>{_limit(row)}"
         for row in rows
     )
-    return (
-        f"<details class=gate{' open' * (is_open and status != 'passed')}><summary>{badge(status)}"
-        f"<b>{as_html(first['gate'], 120)}</b><span class=quiet>{gist}</span></summary>"
-        "<div class=scroll><table><thead><tr><th>Status<th>Check<th class=number>Value"
-        f"<th class=number>Limit<tbody>{lines}</table></div>"
-        f"{rest_note(len(rows), len(checks), 'checks, the worst first', 'gates')}</details>"
-    )
+    return f"<div class=scroll><table>{head}<tbody>{lines}</table></div>"
 
 
 def _needs_words(row: Row) -> bool:

@@ -93,7 +93,8 @@ def about(result: Result, left_out: Sequence[str]) -> str:
     manifest = result.manifest
     facts = {"Run": manifest["run_id"], "Made": manifest["created"]}
     for name, dataset in list(manifest["datasets"].items())[:20]:
-        sizes = [counted(dataset["rows"], "row"), counted(dataset["files"], "file")]
+        sizes = [counted(dataset["rows"], "row")] if manifest["status"] != "invalid" else []
+        sizes.append(counted(dataset["files"], "file"))
         for key, what in (("rows_unlabelled", "no label yet"), ("rows_null_label", "a null label")):
             sizes += [f"{dataset[key]:,} with {what}"] if dataset.get(key) else []
         sizes += [" to ".join(map(str, dataset["window"]))] if dataset.get("window") else []

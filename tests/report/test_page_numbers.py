@@ -127,6 +127,15 @@ def test_a_small_noisy_slice_does_not_top_the_list(browser, tmp_path):
         assert "few rows" in tab.inner_text("#slices tbody tr:last-child")
 
 
+def test_where_all_slices_are_small_the_good_ones_are_not_first(browser, tmp_path):
+    hits = {"perfect": [1] * 12, "poor": [1] * 3 + [0] * 9, "fair": [1] * 5 + [0] * 7}
+    table = pl.DataFrame({"group": list(hits), "prediction": list(hits.values()), "label": 1})
+    result = stored(config_for(table.explode("prediction"), slices=["group"]), tmp_path)
+    with opened(browser, result) as tab:
+        names = [line[0] for line in rows(tab, "#slices")]
+        assert names == ["group=poor", "group=fair", "group=perfect"]
+
+
 def test_a_model_with_no_decision_stands_at_its_best_threshold(browser, tmp_path):
     table = {"label": [1, 1, 0, 0], "score": [9, 7, 5, 1], "group": list("abab")}
     config = config_for(table, thresholds=[2, 6, 8], slices=["group"])

@@ -40,7 +40,7 @@ def test_verdict_and_reasons_need_no_script(browser, tmp_path):
     with opened(browser, result, java_script_enabled=False) as tab:
         assert tab.inner_text("#verdict h2") == "Failed"
         assert tab.locator("#verdict li").all_inner_texts() == result.failures
-        assert tab.locator(".gate summary b").all_inner_texts() == ["finds", "precision >= 0.9"]
+        assert tab.locator(".gate > summary b").all_inner_texts() == ["finds", "precision >= 0.9"]
 
 
 def test_a_run_without_gates_is_not_called_passed(browser, tmp_path):

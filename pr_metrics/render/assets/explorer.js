@@ -149,13 +149,14 @@ function explorer() {
       ),
       summed && countsTable(output, picked.class == null),
     ),
-    split(
-      part("Precision against recall", tradeOff.element),
-      part(`By ${what.toLowerCase()}`, byCut.element),
-    ),
+    own.threshold.length > 1 &&
+      split(
+        part("Precision against recall", tradeOff.element),
+        part(`By ${what.toLowerCase()}`, byCut.element),
+      ),
     isPulledDown(own, curves) &&
       note(
-        `Where a ${CLASS} flags nothing, its precision is undefined and counts as 0 in the average. That bends the curve down.`,
+        `Where a ${CLASS} flags nothing, it has no precision, which counts as 0 in the average. That bends the curve down.`,
       ),
     !byRank && operatingPoints(),
   );

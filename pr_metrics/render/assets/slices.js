@@ -19,15 +19,15 @@ function slicesSection() {
     rangeColumn("f1", whole.f1),
   ];
   const order = rows.some((row) => row.f1_high != null)
-    ? "the top of the 95% interval of F1"
-    : "F1";
+    ? "the top of F1's 95% interval"
+    : "F1 and size";
   return section(
     "slices",
     "Slices",
     [
       "The worst first for ",
       pickedName(),
-      `, by ${order}. Those with too few rows to tell come last.`,
+      `, by ${order}, so that a small slice is not first by chance.`,
     ],
     card(
       table(rows, columns, { search: (row) => row.slice }),
@@ -91,7 +91,7 @@ function baselineSection() {
   const rows = own("comparison").filter(ofSubject);
   const slices = own("slice_changes").filter(ofSubject);
   const classes = isBinary ? [] : own("class_changes");
-  const alone = rows.find((row) => row.metric === "recall" && row.only_model_right != null);
+  const alone = rows.find((row) => !isRetrieval && row.only_model_right != null);
   const metric = [
     "Metric",
     (row) => metricName(row.metric) + (row.k == null ? "" : ` at ${row.k}`),
