@@ -11,7 +11,7 @@ from pr_metrics.config.model import Config, SetAside
 from pr_metrics.config.resolve import setting
 from pr_metrics.errors import did_you_mean, listed
 from pr_metrics.plan import Plan, class_key
-from pr_metrics.read.files import Source
+from pr_metrics.read.files import Source, is_gzip
 from pr_metrics.tally import Tally, models_in
 from pr_metrics.validate.findings import Findings
 
@@ -48,17 +48,29 @@ def check_complete(config: Config, plan: Plan, tally: Tally, findings: Findings)
             _check_set_aside(tally, model, config.on_invalid.set_aside, findings)
 
 
-def check_written(sources: Sequence[Source], findings: Findings) -> None:
-    """A file of 0 bytes is a write that broke off, unless its engine marked the folder as done."""
-    for source in sources:
-        if source.size or source.frame is not None:
-            continue
-        folders = [os.path.dirname(source.path)]
-        for _ in source.keys:
-            folders.append(os.path.dirname(folders[-1]))
-        if not any(storage.exists(storage.join(folder, "_SUCCESS")) for folder in folders):
-            message = "the file has 0 bytes. Write it again, or set checks: {empty_file: warn}."
+def without_rows(sources: Sequence[Source], tally: Tally) -> list[Source]:
+    with_rows = set(tally["facts"].filter(pl.col("fact") != "labels")["file"].unique())
+    return [source for source in sources if source.path not in with_rows]
+
+
+def check_written(empty: Sequence[Source], findings: Findings) -> None:
+    """An empty partition is whole. A write that broke off before its first row is not."""
+    for source in empty:
+        if source.frame is None and (cause := _broke_off(source)):
+            message = f"the file {cause}. Write it again, or set checks: {{empty_file: warn}}."
             findings.add("empty_file", message, file=source.path)
+
+
+def _broke_off(source: Source) -> str | None:
+    if source.size:
+        is_text = source.format == "csv" and not is_gzip(source.path)
+        is_cut = is_text and not set(storage.read_bytes(source.path)[-2:]) & set(b"\r\n")
+        return "ends within its header" if is_cut else None
+    folders = [os.path.dirname(source.path)]
+    for _ in source.keys:
+        folders.append(os.path.dirname(folders[-1]))
+    is_done = any(storage.exists(storage.join(folder, "_SUCCESS")) for folder in folders)
+    return None if is_done else "has 0 bytes"
 
 
 def check_weighted_classes(plan: Plan, findings: Findings) -> None:

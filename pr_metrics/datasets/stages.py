@@ -13,6 +13,7 @@ from pr_metrics.datasets.completeness import (
     check_written,
     note_left_out,
     rows_of,
+    without_rows,
 )
 from pr_metrics.datasets.counting import Advance, count_files
 from pr_metrics.datasets.inputs import Inputs
@@ -54,7 +55,8 @@ def count_and_check(config: Config, inputs: Inputs, runner: Runner, advance: Adv
         findings.extend(_once_each(tally.pop("findings", Findings().table()), inputs))
         if not has_errors(findings.table()):
             check_complete(config, plan, tally, findings)
-            check_written(() if "empty_file" in config.checks else inputs.sources, findings)
+            if "empty_file" not in config.checks:
+                check_written(without_rows(inputs.sources, tally), findings)
         if not has_errors(findings.table()):
             check_weighted_classes(plan, findings)
             suspect(plan, declared, tally, inputs.sources, findings)

@@ -8,7 +8,7 @@ import polars as pl
 
 from pr_metrics.config.model import Suspicion
 from pr_metrics.datasets.classes import seen_names
-from pr_metrics.datasets.completeness import rows_of
+from pr_metrics.datasets.completeness import rows_of, without_rows
 from pr_metrics.errors import did_you_mean, listed
 from pr_metrics.plan import Plan, class_key
 from pr_metrics.read.files import Source
@@ -46,11 +46,9 @@ def _facts(tally: Tally, fact: str, model: str | None = None) -> pl.DataFrame:
 
 
 def _about_files(plan: Plan, tally: Tally, sources: Sequence[Source]) -> Iterator[_Sign]:
-    with_rows = set(tally["facts"].filter(pl.col("fact") != "labels")["file"].unique())
-    for source in sources:
-        if source.path not in with_rows:
-            message = "the file has no rows. Check that it was written whole."
-            yield _Sign("empty_file", message, file=source.path)
+    for source in without_rows(sources, tally):
+        message = "the file has no rows. Check that it was written whole."
+        yield _Sign("empty_file", message, file=source.path)
     if len(sources) > 1:
         yield from _delivered_twice(tally)
     if plan.has_truth and not plan.window and plan.task != "retrieval":

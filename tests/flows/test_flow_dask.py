@@ -16,9 +16,21 @@ pytestmark = pytest.mark.usefixtures("prefect_api")
 SETS = 12
 
 
+@pytest.fixture(autouse=True)
+def a_job_for_each_file(monkeypatch):
+    monkeypatch.setattr("pr_metrics.datasets.parts._LEAST_BYTES", 1)
+
+
+def config_in(folder, **keys):
+    datasets = {"first": "set0.parquet", "others": "set[1-9]*.parquet"}
+    return write_config(
+        folder, SETS, datasets=datasets, gates=[PASSES], metrics=["roc_auc"], **keys
+    )
+
+
 @pytest.fixture
 def expected(tmp_path):
-    return pr_metrics.evaluate(write_config(tmp_path / "local", SETS, gates=[PASSES]))
+    return pr_metrics.evaluate(config_in(tmp_path / "local"))
 
 
 def workers_here():
@@ -27,7 +39,7 @@ def workers_here():
 
 
 def test_a_worker_count_starts_and_stops_a_cluster(tmp_path, expected):
-    config = write_config(tmp_path, SETS, gates=[PASSES], dask={"workers": 2})
+    config = config_in(tmp_path, dask={"workers": 2})
     seen, listening = [], set()
 
     def look(done, total):
@@ -59,7 +71,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, expected):
                 killed.append(done / total)
 
         dask = {"address": cluster.scheduler_address}
-        config = write_config(tmp_path, SETS, gates=[PASSES], dask=dask)
+        config = config_in(tmp_path, dask=dask)
         result = launch.run(config, progress=kill_a_busy_worker)
     assert 0 < killed[0] < 1
     assert result.manifest["files_read"] == SETS
