@@ -54,6 +54,8 @@ def merge(tallies: Iterable[Tally], keep_files: bool = False) -> Tally:
             waiting = [_sum(stack(waiting), keep_files)]
             size = _size(waiting[0])
             limit = max(_MERGE_AT, 4 * size)
+    if len(waiting) == 1 and keep_files:
+        return waiting[0]
     return _sum(stack(waiting), keep_files)
 
 

@@ -101,7 +101,10 @@ def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -
         packed = _pack([key.codes for key in keys], sizes, shape).ravel()
         rows = _bincount(packed, prod(sizes))
         cells = np.flatnonzero(rows)
-        sums = {name: np.bincount(packed, w, len(rows))[cells] for name, w in weights.items()}
+        # Of no rows at all, bincount gives integers.
+        sums = {
+            n: np.bincount(packed, w, len(rows))[cells].astype(float) for n, w in weights.items()
+        }
         table = pl.DataFrame({"rows": rows[cells], **sums})
         places = _unpack(cells.astype(np.uint32), sizes)
     else:

@@ -51,7 +51,7 @@ def check_unique(plan: Plan, parts: Sequence[Part], key: tuple[str, ...]) -> Tal
 def _keys(plan: Plan, parts: Sequence[Part], key: tuple[str, ...]) -> Iterator[pl.DataFrame]:
     wanted = wanted_predictions(plan)
     columns = tuple(dict.fromkeys(filter(None, (*key, plan.columns.model, wanted.time))))
-    wanted = replace(wanted, columns=columns, patterns={}, batch_rows=2**20)
+    wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset(), batch_rows=2**20)
     first_file = 0
     for part in parts:
         # Counting has reported whatever else is wrong with these files.

@@ -8,7 +8,6 @@ from types import ModuleType
 
 import polars as pl
 
-from pr_metrics import storage
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import StorageError, UnreadableError, did_you_mean, listed
 from pr_metrics.read import columnar
@@ -20,7 +19,6 @@ from pr_metrics.read.hive import with_hive_keys
 FILE = "__file"
 """The column that holds each row's place in the list of sources."""
 
-SMALL_FILE = 2**18
 _MODULES = {
     "csv": "delimited",
     "ndjson": "ndjson",
@@ -37,6 +35,8 @@ class Wanted:
     columns: tuple[str, ...]
     options: ReadOptions
     numeric: frozenset[str] = frozenset()
+    coded: frozenset[str] = frozenset()
+    """Columns that are only ever coded, so they may come as `dictionary` has them."""
     optional: frozenset[str] = frozenset()
     patterns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     time: str | None = None
@@ -106,7 +106,7 @@ def _time(wanted: Wanted) -> tuple[str | None, str | None]:
 def _read_together(sources: Sequence[Source], wanted: Wanted) -> pl.DataFrame | None:
     """None where the files must be read one by one, which also finds the one at fault."""
     names = {tuple(name for name, _ in source.keys) for source in sources}
-    if len(sources) < 4 or len(names) > 1 or not all(map(_is_small_parquet, sources)):
+    if len(sources) < 4 or len(names) > 1 or not all(map(columnar.is_small_parquet, sources)):
         return None
     try:
         with _reading(sources[0]):
@@ -115,11 +115,6 @@ def _read_together(sources: Sequence[Source], wanted: Wanted) -> pl.DataFrame | 
             return None if _lacking(sources[0], frame, wanted) else frame
     except UnreadableError:
         return None
-
-
-def _is_small_parquet(source: Source) -> bool:
-    in_file = source.frame is None and not storage.is_remote(source.path)
-    return in_file and source.format == "parquet" and source.size <= SMALL_FILE
 
 
 def _row_reader(source: Source) -> ModuleType | None:
@@ -134,7 +129,7 @@ def _read_one(source: Source, wanted: Wanted, span: Span | None) -> Iterator[pl.
         names = columnar.header(source)
         # With no wanted column the rows still count, so that the lack is reported.
         columns = match_columns(names, wanted.columns) or {name: name for name in names[:1]}
-        frames = columnar.read(source, columns, span, wanted.batch_rows)
+        frames = columnar.read(source, columns, span, wanted.batch_rows, wanted.coded)
     return (frame for frame in frames if frame.height)
 
 

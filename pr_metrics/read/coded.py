@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pr_metrics.catalog import Array
+from pr_metrics.read.dictionary import codes_and_values, is_dictionary
 from pr_metrics.read.values import to_text
 
 
@@ -84,8 +85,12 @@ def constant(value: Any, dtype: Any = pl.String) -> Coded:
     return Coded(np.zeros(1, np.uint8), pl.Series([value], dtype=dtype))
 
 
-def code(column: pl.Series) -> Coded:
-    """A column of any plain type as text. Every listed value occurs."""
+def code(column: pl.Series, may_list_more: bool = False) -> Coded:
+    """A column of any plain type as text. Every listed value occurs, unless `may_list_more`."""
+    if is_dictionary(column):
+        codes, values = codes_and_values(column)
+        kept = Coded(codes.to_numpy(), values)
+        return kept if may_list_more else without_unused(kept)
     is_whole = column.dtype in (pl.Boolean, pl.Date) or column.dtype.is_integer()
     if is_whole and not column.has_nulls() and len(column) and (coded := _code_range(column)):
         return coded
@@ -116,6 +121,8 @@ def _code_range(column: pl.Series) -> Coded | None:
 
 
 def without_unused(coded: Coded) -> Coded:
+    if len(coded.values) == 2 and coded.codes.any() and not coded.codes.all():
+        return coded
     used = np.bincount(coded.codes, minlength=len(coded.values)) > 0
     if used.all():
         return coded

@@ -1,17 +1,20 @@
 """Parquet and Arrow IPC files, and tables in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from io import BytesIO
+from typing import Any
 
 import polars as pl
 
 from pr_metrics import storage
+from pr_metrics.read import dictionary
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
 
 Span = tuple[int, int]
 """The first row, counted from 0, and the row after the last."""
 
+_SMALL_FILE = 2**18
 _MOST_ROWS_AT_ONCE = 4_000_000
 
 
@@ -30,22 +33,26 @@ def row_groups(source: Source) -> list[int]:
 
 
 def read(
-    source: Source, columns: dict[str, str], span: Span | None, batch_rows: int
+    source: Source, columns: dict[str, str], span: Span | None, batch_rows: int, coded: Set[str]
 ) -> Iterator[pl.DataFrame]:
-    """`columns` maps each wanted name to the file's."""
-    groups = row_groups(source)
-    start, stop = span or (0, sum(groups))
-    selection = [pl.col(literal(name)).alias(wanted) for wanted, name in columns.items()]
-    in_file = source.format == "parquet" and source.frame is None
-    if _is_remote_parquet(source) or (in_file and max(groups, default=0) > 2 * batch_rows):
-        frames = _stream(source, groups, sorted(set(columns.values())), start, stop, batch_rows)
+    """`columns` maps each wanted name to the file's. Those in `coded` may keep a dictionary."""
+    names = sorted(set(columns.values()))
+    if source.format == "parquet" and source.frame is None and not is_small_parquet(source):
+        plain = {name for wanted, name in columns.items() if wanted not in coded}
+        frames = _row_group_runs(source, names, set(names) - plain, span, batch_rows)
     else:
-        scan = _scan(source).select(literal(name) for name in set(columns.values()))
-        steps = range(start, stop, batch_rows)
-        frames = (scan.slice(at, min(batch_rows, stop - at)).collect() for at in steps)
+        scan = _scan(source).select(map(literal, names))
+        frames = _slices(scan, span, batch_rows)
+    start = span[0] if span else 0
     for frame in frames:
-        yield frame.select(selection).with_row_index(ROW, (start + 1) % 2**32)
+        named = pl.DataFrame([frame[name].alias(wanted) for wanted, name in columns.items()])
+        yield named.with_row_index(ROW, (start + 1) % 2**32)
         start += frame.height
+
+
+def is_small_parquet(source: Source) -> bool:
+    in_file = source.frame is None and not storage.is_remote(source.path)
+    return in_file and source.format == "parquet" and source.size <= _SMALL_FILE
 
 
 def read_together(sources: Sequence[Source], wanted: Sequence[str], file: str) -> pl.DataFrame:
@@ -89,22 +96,65 @@ def _scan(source: Source) -> pl.LazyFrame:
     return pl.scan_ipc(source.path, glob=False, hive_partitioning=False)
 
 
-def _parquet_file(source: Source):  # type: ignore[no-untyped-def]
+def _slices(scan: pl.LazyFrame, span: Span | None, batch_rows: int) -> Iterator[pl.DataFrame]:
+    start, stop = span or (0, scan.select(pl.len()).collect().item())
+    for at in range(start, stop, batch_rows):
+        yield scan.slice(at, min(batch_rows, stop - at)).collect()
+
+
+def _parquet_file(source: Source, **options: Any) -> Any:
     import pyarrow.parquet
 
-    return pyarrow.parquet.ParquetFile(
-        storage.open_input(source.path), buffer_size=2**22, pre_buffer=False
-    )
+    file = storage.open_input(source.path)
+    return pyarrow.parquet.ParquetFile(file, buffer_size=2**22, pre_buffer=False, **options)
 
 
-def _stream(
-    source: Source, groups: list[int], columns: list[str], start: int, stop: int, batch_rows: int
+def _row_group_runs(
+    source: Source, names: list[str], coded: Set[str], span: Span | None, batch_rows: int
 ) -> Iterator[pl.DataFrame]:
-    """polars decodes a row group whole; pyarrow goes through a huge one in flat memory."""
-    chosen, at = [], 0
-    for index, rows in enumerate(groups):
-        if start <= at < stop:
-            chosen.append(index)
+    """polars decodes numbers fastest. pyarrow keeps dictionaries, and streams a huge row group."""
+    import pyarrow as pa
+
+    plain = _parquet_file(source)
+    metadata, texts = plain.metadata, (pa.string(), pa.large_string(), pa.string_view())
+    kinds = {
+        field.name: field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        for field in plain.schema_arrow
+    }
+    kept = [name for name in names if name in coded and kinds[name] in texts]
+    file = _parquet_file(source, metadata=metadata, read_dictionary=kept) if kept else plain
+    others = [literal(name) for name in names if name not in kept]
+    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+
+    def frame_of(table: Any) -> pl.DataFrame:
+        own = [dictionary.from_arrow(name, table[name]) for name in kept]
+        return pl.DataFrame([*own, *pl.DataFrame(table.drop_columns(kept))])
+
+    for start, rows, groups in _runs(sizes, span, batch_rows):
+        if rows > 2 * batch_rows or storage.is_remote(source.path):
+            for batch in file.iter_batches(batch_rows, groups, names):
+                yield frame_of(pa.table(batch))
+            continue
+        frame = _scan(source).slice(start, rows).select(others).collect()
+        if kept:
+            frame = frame_of(file.read_row_groups(groups, kept, use_threads=False)).hstack(frame)
+        if frame.height != rows:
+            raise ValueError(f"its footer promises {rows:,} rows, and {frame.height:,} are there")
+        yield frame
+
+
+def _runs(sizes: list[int], span: Span | None, most: int) -> Iterator[tuple[int, int, list[int]]]:
+    """Row groups that make a batch together: their first row, their rows, and their numbers."""
+    first, last = span or (0, sum(sizes))
+    groups: list[int] = []
+    start = at = 0
+    for index, rows in enumerate(sizes):
+        if groups and (at + rows - start > most or at >= last):
+            yield start, at - start, groups
+            groups = []
+        if rows and first <= at < last:
+            start = start if groups else at
+            groups.append(index)
         at += rows
-    for batch in _parquet_file(source).iter_batches(batch_rows, chosen, columns):
-        yield pl.DataFrame(batch)
+    if groups:
+        yield start, at - start, groups

@@ -134,7 +134,7 @@ class Converter:
             return days.renamed(lambda day: day and date.fromisoformat(day).strftime(_PERIODS[by]))
         if by:
             return _ranges(self.numbers(name, "binned"), by)
-        coded = code(self.frame[name])
+        coded = code(self.frame[name], may_list_more=True)
         enforce(self.plan, "slices", len(coded.values), f"values of the slice column {name!r}")
         return coded
 

@@ -40,11 +40,15 @@ def wanted_predictions(plan: Plan) -> Wanted:
     keys = [columns.id, columns.model, columns.query, columns.item]
     used = _distinct([*labels, *scores, *predictions, columns.weight, *keys, time, *sliced])
     own = _distinct(getattr(plan.user_schema, "columns", ()))
+    inspected = [*labels, *predictions] if plan.task == "multilabel" else []
+    inspected += labels if plan.null_label == "skip" else []
     width = len(plan.classes or ()) if any(m.scores for m in all_models(plan)) else 1
     return Wanted(
         columns=_distinct([*used, *own]),
         options=plan.read,
         numeric=frozenset(_distinct(numeric)),
+        coded=frozenset(() if plan.task == "retrieval" else used)
+        - {*numeric, *keys, time, *own, *inspected},
         optional=frozenset(own) - frozenset(used),
         patterns={
             pattern: names for pattern, names in plan.patterns.items() if set(names) <= set(used)

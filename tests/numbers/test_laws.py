@@ -7,6 +7,7 @@ import pytest
 from cases import assert_same_reports, evaluate, row, write
 
 from pr_metrics.datasets import parts
+from pr_metrics.read import columnar
 
 METRICS = ["accuracy", "mcc", "f2", "specificity"]
 CURVES = [*METRICS, "average_precision", "roc_auc"]
@@ -44,7 +45,9 @@ ALL = ("metrics", "summary", "confusion", "relevance")
 
 
 @TASKS
-def test_other_files_in_another_order_change_no_count(task, tmp_path, monkeypatch):
+@pytest.mark.parametrize("small", [0, 2**18])
+def test_other_files_in_another_order_change_no_count(task, small, tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "_SMALL_FILE", small)
     monkeypatch.setattr(parts, "_LEAST_BYTES", 5000)
     table, keys = rows_for(task)
     shuffled = table.sample(fraction=1, shuffle=True, seed=1)

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pandera.polars as pa
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
-from cases import config_for, evaluate, findings, row, save, write
+from cases import assert_same_reports, config_for, evaluate, findings, row, save, write
 
 from pr_metrics import ConfigError
 from pr_metrics.reports import assembled
@@ -172,3 +173,19 @@ def test_a_report_that_breaks_its_schema_is_not_returned(wrong):
         assembled(
             iter([("metrics", table.with_columns(**{k: pl.lit(v) for k, v in wrong.items()}))])
         )
+
+
+@pytest.mark.parametrize("group_size", [2, 100])
+def test_a_parquet_dictionary_is_checked_like_any_text(tmp_path, monkeypatch, group_size):
+    monkeypatch.setattr("pr_metrics.read.columnar._SMALL_FILE", 0)
+    table = pl.DataFrame({"label": ["b", "a", None, "z", "a"], "g": ["x", None, "y", "x", "x"]})
+    table = table.with_columns(prediction=pl.lit("a", pl.Enum(["unused", "a"])), k=pl.lit("1"))
+    (tmp_path / "k=1").mkdir()
+    pq.write_table(table.to_arrow(), tmp_path / "k=1/a.parquet", row_group_size=group_size)
+    columns = {"label": "label", "prediction": "prediction"}
+    keys = {"task": "multiclass", "columns": columns, "classes": ["a", "b"], "slices": ["g", "k"]}
+    assert findings(tmp_path, **keys)["examples"].to_list() == [["'z' (row 4)"], ["null (row 3)"]]
+    keys["on_invalid"] = {"set_aside": 0.5}
+    result = evaluate(tmp_path, **keys)
+    assert_same_reports(result, evaluate(table, **keys))
+    assert json.loads(result.set_aside["values"][1])["label"] == "z"
