@@ -1,7 +1,7 @@
 """Every metric, once: its formula, its direction and its meaning."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,6 +57,11 @@ def divide(top: Any, bottom: Any) -> Array:
     """0 / 0 is NaN, which stands for undefined until a table is written."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.true_divide(top, bottom)
+
+
+def in_chunks(values: Array, size: int = 2**16) -> Iterator[Array]:
+    """Views that are small enough for what is computed from them to stay in the processor's cache."""
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 def _matthews(cells: Cells) -> Array:

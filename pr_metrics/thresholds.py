@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from pr_metrics.catalog import Array
+from pr_metrics.catalog import Array, in_chunks
 
 Rule = Literal[">=", ">", "<=", "<"]
 
@@ -50,27 +50,27 @@ def levels(thresholds: Sequence[float], rule: Rule) -> Array:
 
 def count_reached(scores: Array, thresholds: tuple[float, ...], rule: Rule) -> Array:
     """For each finite score, the number of `thresholds` that it meets."""
-    scores = oriented(scores, rule)
     steps, even, uneven = _split(thresholds, rule, scores.dtype)
-    reaches = np.greater if is_strict(rule) else np.greater_equal
     if len(uneven) > _FEW:
-        return np.searchsorted(steps, scores, side="left" if is_strict(rule) else "right")
-    counts = np.zeros(scores.shape, np.uint16)
-    if even:
-        # Round to the nearest grid point, then compare with that one: far faster than a search.
-        scale, first, last = even
-        with np.errstate(over="ignore"):
-            nearest = scores * scale
-        np.rint(nearest, out=nearest)
-        np.clip(nearest, first, last, out=nearest)
-        above = reaches(scores, nearest / scale)
-        if first:
-            nearest -= first
-        counts = nearest.astype(np.uint16)
-        counts += above
-    for threshold in uneven:
-        counts += reaches(scores, threshold)
-    return counts
+        side: Literal["left", "right"] = "left" if is_strict(rule) else "right"
+        return np.searchsorted(steps, oriented(scores, rule), side)
+    reaches = np.greater if is_strict(rule) else np.greater_equal
+    counts = np.zeros(scores.size, np.min_scalar_type(len(steps)))
+    for given, own in zip(in_chunks(scores.ravel()), in_chunks(counts), strict=True):
+        chunk = oriented(given, rule)
+        if even:
+            # Round to the nearest grid point, then compare with that one: far faster than a search.
+            scale, first, last = even
+            with np.errstate(over="ignore"):
+                nearest = chunk * scale
+            np.rint(nearest, out=nearest)
+            nearest.clip(first, last, out=nearest)
+            own[:] = nearest - first if first else nearest
+            nearest /= scale
+            own += reaches(chunk, nearest).view(np.uint8)
+        for threshold in uneven:
+            own += reaches(chunk, threshold).view(np.uint8)
+    return counts.reshape(scores.shape)
 
 
 def _narrow(thresholds: float | Sequence[float] | Array, dtype: np.dtype) -> Array:

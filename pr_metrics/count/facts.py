@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from pr_metrics.catalog import Array
+from pr_metrics.catalog import Array, in_chunks
 from pr_metrics.count.decide import is_positive
 from pr_metrics.plan import Plan
 from pr_metrics.read.batches import FILE
@@ -78,7 +78,14 @@ def _digests(rows: Rows, output: Output, log: Log) -> Array:
         frame = rows.frame.drop(FILE, "__day", *own, strict=False)
         return np.add.reduceat(frame.hash_rows().to_numpy(), starts)
     bits = np.ascontiguousarray(numbers).view(f"u{numbers.itemsize}").ravel()
-    mixed = bits >> (4 * numbers.itemsize - 3)
+    if len(starts) == 1:
+        sums = [_mixed(chunk).sum(dtype=bits.dtype) for chunk in in_chunks(bits)]
+        return np.sum(sums, dtype=bits.dtype, keepdims=True)
+    return np.add.reduceat(_mixed(bits), starts * (numbers.size // rows.height), dtype=bits.dtype)
+
+
+def _mixed(bits: Array) -> Array:
+    mixed = bits >> (4 * bits.itemsize - 3)
     mixed += 0x9E37
     mixed *= bits ^ mixed
-    return np.add.reduceat(mixed, starts * (numbers.size // rows.height), dtype=mixed.dtype)
+    return mixed

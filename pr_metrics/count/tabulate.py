@@ -78,17 +78,15 @@ def slice_key(slicing: Sequence[str], columns: Sequence[Coded], height: int) -> 
 def _pack(codes: Sequence[Array], sizes: Sequence[int], shape: tuple[int, ...]) -> Array:
     """One integer for each combination, in the narrowest type that holds it."""
     total = prod(sizes)
-    dtype = np.uint16 if total < 2**16 else np.int32 if total < 2**31 else np.int64
-    packed: Array | None = None
-    for code, size in zip(codes, sizes, strict=True):
-        if size == 1:
-            continue
-        if packed is None:
-            packed = np.broadcast_to(code, shape).astype(dtype, order="C")
-        else:
-            packed *= size
-            packed += code.astype(dtype, copy=False)
-    return np.zeros(shape, dtype) if packed is None else packed
+    dtype = np.min_scalar_type(total) if total < 2**32 else np.dtype(np.int64)
+    varying = [(code, size) for code, size in zip(codes, sizes, strict=True) if size > 1]
+    if not varying:
+        return np.zeros(shape, dtype)
+    packed = np.broadcast_to(varying[0][0], shape).astype(dtype, order="C")
+    for code, size in varying[1:]:
+        packed *= size
+        np.add(packed, code, out=packed, dtype=dtype, casting="unsafe")
+    return packed
 
 
 def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -> pl.DataFrame:

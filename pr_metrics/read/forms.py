@@ -102,7 +102,7 @@ class Converter:
 
     def numbers(self, name: str, role: Role) -> Array:
         written = self.frame[name]
-        values = to_number(written)
+        values = to_number(written).rechunk()
         self.fields.append(Field(name, role, values, written))
         return values.to_numpy()
 
