@@ -1,11 +1,12 @@
 """python -m benchmarks [NAME ...] [--tiny] [--data DIR] [--repeats N]"""
 
 import argparse
+import compileall
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Bench
+from benchmarks.harness import ROOT, Bench
 
 BENCHMARKS = {
     "reference": "counting:reference",
@@ -38,6 +39,9 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)}")
+    # An installed package has its bytecode.
+    for source in ("pr_metrics", "flows", "schemas"):
+        compileall.compile_dir(ROOT / source, quiet=1)
     with tempfile.TemporaryDirectory(prefix="pr-metrics-bench-") as folder:
         data = (options.data or Path(folder)).resolve()
         bench = Bench(data, options.tiny, 1 if options.tiny else options.repeats)

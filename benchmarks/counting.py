@@ -41,7 +41,7 @@ def duckdb_side(files, query, check_ids=False):
     yield
     if check_ids and connection.execute(REPEATS, {"files": files}).fetchone()[0]:
         raise AssertionError("ids repeat")
-    table = connection.execute(query, {"files": files}).to_arrow_table()
+    table = connection.sql(query, params={"files": files}).to_arrow_table()
     yield
     return pl.DataFrame(table)
 

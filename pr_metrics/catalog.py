@@ -60,7 +60,7 @@ def divide(top: Any, bottom: Any) -> Array:
 
 
 def in_chunks(values: Array, size: int = 2**16) -> Iterator[Array]:
-    """Views that are small enough for what is computed from them to stay in the processor's cache."""
+    """Views so small that what is computed from them stays in the processor's cache."""
     return (values[start : start + size] for start in range(0, len(values), size))
 
 

@@ -1,8 +1,12 @@
 """The command line: arguments in, an exit code out."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 
 from pr_metrics.cli.arguments import parser
 from pr_metrics.errors import ConfigError, DataError
@@ -13,10 +17,7 @@ DEBUG = "PR_METRICS_DEBUG"
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     try:
-        # Only now, so that --help stays quick.
-        from pr_metrics.cli import commands
-
-        return int(getattr(commands, arguments.command)(arguments))
+        return int(getattr(_commands(), arguments.command)(arguments))
     except ConfigError as error:
         return _fail(2, str(error))
     except DataError as error:
@@ -32,6 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get(DEBUG):
             sys.excepthook(type(error), error, error.__traceback__)
         return _fail(4, f"pr-metrics failed: {error!r}. Set {DEBUG}=1 to see where.")
+
+
+@cache
+def _commands() -> ModuleType:
+    """Imported late, so that --help stays quick. Imports make no garbage worth looking for."""
+    gc.disable()
+    try:
+        return import_module("pr_metrics.cli.commands")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _fail(code: int, message: str) -> int:

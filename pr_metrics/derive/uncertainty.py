@@ -6,7 +6,9 @@ methods for a proportion apply to those counts, and their result is scaled back.
 for down-sampled classes, where one effective sample size for both sums is far too hopeful.
 """
 
+import math
 from collections.abc import Mapping
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -126,6 +128,8 @@ def unpaired(metric: Metric, own: Evidence, other: Evidence, scale: float) -> di
 
 def margin(spread: Evidence, confidence: float) -> Array:
     """From a difference to its one-sided bound."""
+    if _is_normal(spread):
+        return NormalDist().inv_cdf(confidence) * np.sqrt(spread["variance"])
     from scipy.special import stdtrit
 
     return stdtrit(spread["freedom"], confidence) * np.sqrt(spread["variance"])
@@ -133,10 +137,19 @@ def margin(spread: Evidence, confidence: float) -> Array:
 
 def p_positive(spread: Evidence, difference: Array) -> Array:
     """The p-value of the claim that the true difference is above 0."""
-    from scipy.special import stdtr
-
     statistic = np.where(difference == 0, 0, divide(difference, np.sqrt(spread["variance"])))
-    return np.where(np.isnan(spread["variance"]), np.nan, stdtr(spread["freedom"], -statistic))
+    if _is_normal(spread):
+        tail = np.array([math.erfc(value) / 2 for value in (statistic / math.sqrt(2)).tolist()])
+    else:
+        from scipy.special import stdtr
+
+        tail = stdtr(spread["freedom"], -statistic)
+    return np.where(np.isnan(spread["variance"]), np.nan, tail)
+
+
+def _is_normal(spread: Evidence) -> bool:
+    """Then scipy is not needed, whose import takes longer than a small evaluation."""
+    return not np.isfinite(spread["freedom"]).any()
 
 
 def holm(p_values: Array) -> Array:
