@@ -1,7 +1,7 @@
 """Whether enough of a dataset came: rows, days, labels and models."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 
 import polars as pl
@@ -16,6 +16,8 @@ from pr_metrics.tally import Tally, models_in
 from pr_metrics.validate.findings import Findings
 
 _EPOCH = date(1970, 1, 1)
+_SHORT_FILE = 1024
+"""Bytes. Files of labels are opened on every run only where they may be no more than a header."""
 
 
 def rows_of(tally: Tally, fact: str, model: str | None = None) -> int:
@@ -23,10 +25,14 @@ def rows_of(tally: Tally, fact: str, model: str | None = None) -> int:
     return int((facts.filter(pl.col("model") == model) if model else facts)["rows"].sum())
 
 
-def check_complete(config: Config, plan: Plan, tally: Tally, findings: Findings) -> None:
+def check_complete(
+    config: Config, plan: Plan, tally: Tally, sources: Sequence[Source], findings: Findings
+) -> None:
     dataset = config.datasets[plan.dataset]
-    models = models_in(tally)
-    for name in {*plan.models, plan.baseline} - {None, *models} if plan.model_rows else ():
+    # A model whose rows were all left out, or whose files are empty, must not vanish unseen.
+    models = sorted({*models_in(tally), *tally["facts"]["model"].unique().drop_nulls()})
+    expected = {*plan.models, plan.baseline, *(one.model for one in without_rows(sources, tally))}
+    for name in sorted(expected - {None, *models}, key=str) if plan.model_rows else ():
         message = f"the model {name!r} has no rows. {did_you_mean(name or '', models)}"
         findings.add("model_present", message, column=plan.columns.model)
     for model in models if plan.model_rows and models else [None]:
@@ -53,9 +59,9 @@ def without_rows(sources: Sequence[Source], tally: Tally) -> list[Source]:
     return [source for source in sources if source.path not in with_rows]
 
 
-def check_written(empty: Sequence[Source], findings: Findings) -> None:
+def check_written(empty: Sequence[Source], labels: Iterable[Source], findings: Findings) -> None:
     """An empty partition is whole. A write that broke off before its first row is not."""
-    for source in empty:
+    for source in (*empty, *(one for one in labels if one.size < _SHORT_FILE)):
         if source.frame is None and (cause := _broke_off(source)):
             message = f"the file {cause}. Write it again, or set checks: {{empty_file: warn}}."
             findings.add("empty_file", message, file=source.path)
@@ -64,7 +70,7 @@ def check_written(empty: Sequence[Source], findings: Findings) -> None:
 def _broke_off(source: Source) -> str | None:
     if source.size:
         is_text = source.format == "csv" and not is_gzip(source.path)
-        is_cut = is_text and not set(storage.read_bytes(source.path)[-2:]) & set(b"\r\n")
+        is_cut = is_text and not set(storage.read_bytes(source.path)) & set(b"\r\n")
         return "ends within its header" if is_cut else None
     folders = [os.path.dirname(source.path)]
     for _ in source.keys:

@@ -54,9 +54,10 @@ def count_and_check(config: Config, inputs: Inputs, runner: Runner, advance: Adv
         # Every part repeats what is wrong with a truth table that they share.
         findings.extend(_once_each(tally.pop("findings", Findings().table()), inputs))
         if not has_errors(findings.table()):
-            check_complete(config, plan, tally, findings)
+            check_complete(config, plan, tally, inputs.sources, findings)
             if "empty_file" not in config.checks:
-                check_written(without_rows(inputs.sources, tally), findings)
+                labels = (one for t in dict.fromkeys(inputs.truths.values()) for one in t.sources)
+                check_written(without_rows(inputs.sources, tally), labels, findings)
         if not has_errors(findings.table()):
             check_weighted_classes(plan, findings)
             suspect(plan, declared, tally, inputs.sources, findings)

@@ -1,5 +1,6 @@
 """Each sign of a bad evaluation is a warning, which the config can make an error or silence."""
 
+import polars as pl
 import pytest
 from cases import evaluate, findings, write
 
@@ -79,3 +80,14 @@ def test_a_file_of_no_bytes_is_invalid_unless_its_engine_finished(tmp_path):
     assert evaluate(tmp_path, **keys, checks={"empty_file": "off"}).validation.is_empty()
     (tmp_path / "_SUCCESS").touch()
     assert evaluate(tmp_path, **keys).validation["check"].to_list() == ["empty_file"]
+
+
+@pytest.mark.parametrize("content", ["", "id,lab"])
+def test_a_file_of_labels_that_broke_off_is_invalid(tmp_path, content):
+    (tmp_path / "a.csv").write_text("id,label\n1,1")
+    scored = pl.DataFrame({"id": [1, 2], "score": [0.9, 0.1]})
+    keys = {"datasets": {"data": {"table": scored, "truth": tmp_path}}, "unlabelled": 0}
+    assert evaluate(scored, columns={"label": "label"}, **keys).passed
+    (tmp_path / "b.csv").write_text(content)
+    found = findings(scored, columns={"label": "label"}, **keys)
+    assert found.select("check", "file").rows() == [("empty_file", str(tmp_path / "b.csv"))]
