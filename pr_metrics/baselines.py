@@ -49,8 +49,9 @@ def _find(config: Config, location: str, before: str | None) -> Manifest | str:
         return f"{location} is of invalid data" if manifest["status"] == "invalid" else manifest
     output = config.output or "" if is_own else location
     for manifest in map(read_manifest, runs_in(output)):
-        is_earlier = before is None or manifest["run_id"] < before
+        is_earlier = before is None or output != config.output or manifest["run_id"] < before
         is_ours = not is_own or manifest["name"] == config.name
-        if manifest["status"] == "passed" and is_earlier and is_ours:
+        is_another = manifest["run_id"] != before
+        if manifest["status"] == "passed" and is_earlier and is_ours and is_another:
             return manifest
     return f"no run in {output} has passed yet"

@@ -41,6 +41,8 @@ Suspicion = Literal[
     "duplicate_partition",
     "labels_without_prediction",
     "unjudged_queries",
+    "same_judgments",
+    "unknown_slice",
     "unused_decide_at",
     "ignored_class_absent",
     "empty_file",

@@ -30,6 +30,22 @@ def uncounted(gate: Gate, stored: Plan, thresholds: Sequence[float]) -> str | No
     return None
 
 
+def other_meaning(gate: Gate, stored: Plan, own: Plan) -> str | None:
+    """The setting by which the gate's value means something else in the stored run."""
+
+    def settings(plan: Plan) -> dict[str, object]:
+        at_tolerance = plan.relevance if gate.tolerance is not None else None
+        return {
+            "relevant_from": plan.relevant_from,
+            "relevance": at_tolerance and (at_tolerance.points, at_tolerance.event),
+            "intervals": None if at_tolerance else plan.intervals,
+            "ignore_classes": None if gate.class_ else set(plan.ignore_classes),
+        }
+
+    before, now = settings(stored), settings(own)
+    return next((key for key in now if before[key] != now[key]), None)
+
+
 def within_counts(report: Report, stored: Plan, keep_order: bool) -> Report:
     """The part of `report` that the stored tally has counts for.
 

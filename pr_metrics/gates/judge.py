@@ -109,10 +109,11 @@ def _decide(gate: Gate, rows: list[Row]) -> None:
         else:
             is_chance = gate.evidence == "to_fail" and row["p_value"] > 1 - gate.confidence
             row["status"] = "inconclusive" if is_chance else "failed"
-    if all(row["status"] == "skipped" and "is_allowed" not in row for row in rows):
+    due = [row for row in rows if "is_allowed" not in row]
+    if due and all(row["status"] == "skipped" for row in due):
         keys = ("gate", "metric", "kind", "limit", "threshold", "k", "tolerance", "method")
-        alike = {key: rows[0][key] for key in keys} | {
-            key: rows[0].get(key) if len({row.get(key) for row in rows}) == 1 else None
+        alike = {key: due[0][key] for key in keys} | {
+            key: due[0].get(key) if len({row.get(key) for row in due}) == 1 else None
             for key in ("dataset", "model", "class", "average")
         }
         problem = f"every row is under min_support {gate.min_support:,}, so nothing was checked."

@@ -13,7 +13,7 @@ from pr_metrics.derive.comparison import Baseline, Estimator
 from pr_metrics.derive.measures import Cut, Measures
 from pr_metrics.derive.operating import AtFloor
 from pr_metrics.errors import ConfigError, did_you_mean, listed
-from pr_metrics.gates.answerable import uncounted
+from pr_metrics.gates.answerable import other_meaning, uncounted
 from pr_metrics.plan import Plan
 
 
@@ -83,7 +83,7 @@ def different_rows(measures: Measures, model: str) -> str | None:
             "for one of them, or differ in label, slice or weight."
         )
     if plan.task == "retrieval":
-        return None
+        return _different_judgments(measures, model)
     own, other = (
         measures.estimates(name, metric("recall"), Cut()).filter(pl.col("class").is_not_null())
         for name in (model, plan.baseline)
@@ -97,6 +97,23 @@ def different_rows(measures: Measures, model: str) -> str | None:
         how = f"{rows:,} against {theirs:,} rows" if rows != theirs else "other labels or weights"
         return f"{start}: {how} in {place}."
     return None
+
+
+def _different_judgments(measures: Measures, model: str) -> str | None:
+    """Where grades stand in the results, a model could gain by leaving relevant items out."""
+    plan, tally = measures.plan, measures.tally
+    whole = tally["query_ranks"].filter(pl.col("k").is_null())
+    uneven: set[str] = set()
+    for table, name in ((tally["queries"], "relevant"), (whole, "ideal_gain")):
+        own, other = (table.filter(model=one) for one in (model, plan.baseline))
+        both = own.join(other, on=["slice", "query"])
+        uneven |= set(both.filter(~pl.col(name).is_close(pl.col(f"{name}_right")))["query"])
+    if not uneven:
+        return None
+    return (
+        f"{model} and {plan.baseline} have other relevant items in {plan.dataset}, for the queries "
+        f"{listed(sorted(uneven), 3)}. Give the judgments as truth."
+    )
 
 
 def model_of_earlier(settings: StoredBaseline, earlier: Measures, model: str) -> str:
@@ -135,6 +152,8 @@ def _stored(
             return None, f"the baseline, {earlier.name}, has no dataset {name}."
         if lack := uncounted(gate, earlier.counted[name], measures.plan.report.thresholds):
             return None, f"the baseline, {earlier.name}, has no counts of {lack}."
+        if key := other_meaning(gate, earlier.counted[name], measures.plan):
+            return None, f"the baseline, {earlier.name}, was counted with another {key}."
     theirs = {name: earlier.datasets[name] for name in own}
     chosen = {model_of_earlier(config.baseline, one, model) for one in theirs.values()}
     if len(chosen) > 1:

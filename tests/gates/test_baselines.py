@@ -192,3 +192,44 @@ def test_a_stored_run_is_the_baseline(tmp_path):
     gates = [{"metric": "recall", "each": "h", "max_drop": 0.01}]
     (failure,) = evaluate(recall_of(900, h=["x"] * 1000), gates=gates, **keys).failures
     assert "has no counts of slices by h" in failure
+
+
+def test_a_model_whose_file_is_empty_does_not_vanish(tmp_path):
+    write(tmp_path / "old.parquet", recall_of(900))
+    write(tmp_path / "new.parquet", recall_of(900).clear())
+    columns = {"label": "label", "prediction": "prediction"}
+    found = findings(tmp_path / "{model}.parquet", columns=columns)
+    assert found["check"].to_list() == ["model_present"]
+
+
+def test_a_model_whose_rows_are_all_left_out_does_not_vanish():
+    table = {"model": ["old", "new"], "label": [1, None], "prediction": [1, 0]}
+    (message,) = findings(table, null_label="skip")["message"]
+    assert message.startswith("the model 'new' has 0 rows to count")
+
+
+def test_a_missing_baseline_does_not_excuse_a_limit_that_was_never_checked(tmp_path):
+    keys = {"baseline": {"run": tmp_path, "allow_missing": True}}
+    gate = {"metric": "recall", "max_drop": 0, "min_support": 5000}
+    assert evaluate(recall_of(900), gates=[gate], **keys).passed
+    (failure,) = evaluate(recall_of(900), gates=[gate | {"min": 0.99}], **keys).failures
+    assert "every row is under min_support" in failure
+
+
+def test_a_stored_run_whose_values_mean_something_else_is_no_baseline(tmp_path):
+    table = {"label": ["a", "b", "c"], "prediction": ["a", "b", "b"]}
+    evaluate(table, "multiclass", output=tmp_path)
+    gates = [{"metric": "recall", "average": "macro", "max_drop": 0}]
+    keys = {"baseline": {"run": tmp_path}, "gates": gates}
+    assert evaluate(table, "multiclass", **keys).passed
+    (failure,) = evaluate(table, "multiclass", ignore_classes=["c"], **keys).failures
+    assert "was counted with another ignore_classes" in failure
+
+
+def test_a_baseline_in_another_output_may_be_newer_than_the_run(tmp_path, cli):
+    baseline = {"run": str(tmp_path / "release"), "allow_missing": True}
+    gates = [{"metric": "recall", "max_drop": 0}]
+    config = save(tmp_path, config_for(recall_of(800), baseline=baseline, gates=gates))
+    assert cli("evaluate", config).code == 0
+    evaluate(recall_of(900), output=tmp_path / "release")
+    assert cli("gate", config).code == 1

@@ -79,6 +79,16 @@ def test_models_with_grades_of_their_own_are_reported():
     assert result.validation.select("check", "examples").rows() == [("same_judgments", ["'q'"])]
 
 
+@pytest.mark.parametrize(
+    "new", [[("q", "a", 2, 1, "new")], [("q", "a", 2, 1, "new"), ("q", "c", 1, 1, "new")]]
+)
+def test_a_model_cannot_gain_by_dropping_a_relevant_item(new):
+    run = results(("q", "a", 2, 1, "old"), ("q", "b", 1, 3, "old"), *new, more=["grade", "engine"])
+    keys = {"columns": COLUMNS | {"model": "engine"}, "baseline": "old"}
+    (failure,) = evaluate(run, gates=[{"metric": "ndcg", "max_drop": 0}], **keys).failures
+    assert "have other relevant items" in failure
+
+
 def test_a_model_cannot_gain_by_dropping_a_query():
     rows = [("q1", "a", 1, 1, "old"), ("q2", "b", 1, 1, "old"), ("q1", "a", 1, 1, "new")]
     run, columns = results(*rows, more=["grade", "engine"]), COLUMNS | {"model": "engine"}
