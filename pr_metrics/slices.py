@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import polars as pl
 
 from pr_metrics.tally import Tally, is_counted
@@ -11,6 +12,7 @@ Slicing = tuple[str, ...]
 
 SLICE_KEYS = ("slice", "slice_by", "slice_values")
 
+_FEW_ROWS = 20_000
 _TEXTS = pl.List(pl.String)
 _KEY = pl.Struct({"slice_by": _TEXTS, "slice_values": _TEXTS})
 OVERALL = '{"slice_by":[],"slice_values":[]}'
@@ -94,6 +96,25 @@ def describe(keys: pl.Series, slicings: Sequence[Slicing]) -> pl.DataFrame:
         name = pl.concat_str(terms, separator=", ") if slicing else pl.lit("overall")
         described.append(inside.with_columns(slice=name).select("key", *SLICE_KEYS))
     return pl.concat(described)
+
+
+def repeated(described: pl.DataFrame, times: int) -> pl.DataFrame:
+    """Each row `times` over. Taking rows of a list column is slow, so its items are taken."""
+    if described.height * times < _FEW_ROWS:
+        return described[np.repeat(np.arange(described.height), times)]
+    pieces = []
+    for alike in described.with_columns(run=pl.col("slice_by").rle_id()).partition_by("run"):
+        rows = np.repeat(np.arange(alike.height, dtype=np.uint32), times)
+        width = len(alike["slice_by"][0])
+        items = (rows[:, None] * width + np.arange(width, dtype=np.uint32)).ravel()
+        lists = [
+            alike[name].explode().gather(items).reshape((len(rows), width)).arr.to_list()
+            if width
+            else alike[name].new_from_index(0, len(rows))
+            for name in SLICE_KEYS[1:]
+        ]
+        pieces.append(alike.drop(*SLICE_KEYS[1:])[rows].hstack(lists).select(described.columns))
+    return pl.concat(pieces, rechunk=False)
 
 
 def natural(text: pl.Expr) -> list[pl.Expr]:

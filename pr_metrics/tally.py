@@ -16,7 +16,9 @@ stacked, as is `curves`, which holds finished values.
 
 from collections.abc import Iterable
 from io import BytesIO
+from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
 Tally = dict[str, pl.DataFrame]
@@ -25,6 +27,8 @@ SUMS = ("rows", "weight", "weight_squared")
 """Where rows have no weights, a table has `rows` alone until `with_weights`."""
 
 _MERGE_AT = 3_000_000
+_FEW_ROWS = 50_000
+_CELLS_PER_ROW = 4
 
 
 def is_counted(name: str, table: pl.DataFrame) -> bool:
@@ -64,14 +68,46 @@ def _size(tally: Tally) -> int:
 
 
 def _sum(tally: Tally, keep_files: bool) -> Tally:
-    def summed(table: pl.DataFrame) -> pl.DataFrame:
-        table = table if keep_files else table.drop("file", strict=False)
-        keys = [column for column in table.columns if column not in SUMS]
-        return table.group_by(keys).sum()
-
     return {
-        name: summed(table) if is_counted(name, table) else table for name, table in tally.items()
+        name: _summed(table if keep_files else table.drop("file", strict=False))
+        if is_counted(name, table)
+        else table
+        for name, table in tally.items()
     }
+
+
+def _summed(table: pl.DataFrame) -> pl.DataFrame:
+    """Where the keys span few cells, counting into an array is several times as fast as hashing."""
+    keys = [column for column in table.columns if column not in SUMS]
+    cells, size = np.zeros(table.height, np.int64), 1
+    for key in keys:
+        places, width = _places(table[key]) if table.height > _FEW_ROWS else (None, 0)
+        if not 0 < (size := size * width) <= _CELLS_PER_ROW * table.height:
+            return table.group_by(keys).sum()
+        if width > 1:
+            cells *= width
+            cells += places
+    example = np.full(size, -1, np.int32)
+    example[cells] = np.arange(table.height, dtype=np.int32)
+    used = np.flatnonzero(example >= 0)
+    sums = (
+        pl.Series(name, np.bincount(cells, table[name].to_numpy(), size)[used]).cast(kind)
+        for name, kind in table.schema.items()
+        if name in SUMS
+    )
+    return table.select(keys)[example[used]].with_columns(sums)
+
+
+def _places(column: pl.Series) -> tuple[Any, int]:
+    """Each row's place among a number of values. That is 0 where they cannot be numbered cheaply."""
+    numbers = column.to_physical()
+    if numbers.has_nulls() or not (numbers.dtype.is_numeric() or numbers.dtype == pl.Boolean):
+        return None, int(numbers.null_count() == len(numbers))
+    if numbers.dtype.is_float():
+        values = numbers.unique().sort()
+        return values.search_sorted(numbers).to_numpy(), len(values)
+    low, high = (int(cast(int, end)) for end in (numbers.min(), numbers.max()))
+    return (numbers.cast(pl.Int64) - low).to_numpy() if high > low else None, high - low + 1
 
 
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """The measures of binary, multiclass, multilabel and regression tasks."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +66,13 @@ class Classification:
         elif sheet:
             columns["value"] = sheet.values(metric)
             columns |= sheet.evidence(metric, columns["value"])
+        if (sheet or metric.needs == "scores") and basis.averaging.zero_division != "skip":
+            # An average of nothing but undefined values would be zero_division's own number.
+            bare = replace(basis, averaging=replace(basis.averaging, zero_division="skip"))
+            curves = self._of[model].get("curves")
+            is_curve = metric.needs == "scores"
+            found = curve_values(curves, bare, metric) if is_curve else bare.values(metric)
+            columns["value"] = np.where(np.isnan(found), np.nan, columns["value"])
         columns["measured_on"] = basis.measured_on(metric, self._slice_rows(model))
         table = self._frame(model, columns | {"support": basis.support()})
         return table.with_columns(pl.col("measured_on").cast(pl.Int64))
@@ -213,11 +221,10 @@ class Classification:
             },
             {"class": pl.String, "average": pl.String},
         )
-        of_slice = np.repeat(np.arange(count, dtype=np.uint32), width * cuts)
         of_owner = np.tile(np.repeat(np.arange(width, dtype=np.uint32), cuts), count)
         numbers = [
             pl.Series(name, array.ravel(), nan_to_null=True) for name, array in columns.items()
         ]
-        keys = self._slices.with_columns(rows=rows)[of_slice]
+        keys = slices.repeated(self._slices.with_columns(rows=rows), width * cuts)
         table = pl.DataFrame([*keys, *owners[of_owner], *numbers])
         return table if rows.all() else table.filter(pl.col("rows") > 0)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from pr_metrics.catalog import Array, divide
 
@@ -18,11 +17,13 @@ class Side:
     weight: Array | None
 
     @classmethod
-    def sort(cls, scores: Array, weight: Array | None) -> "Side":
+    def sort(cls, scores: Array, weight: Array | None = None) -> "Side":
+        """Takes `scores` over."""
         if weight is not None:
-            order = pl.Series(scores).arg_sort().to_numpy()
+            order = np.argsort(scores)
             return cls(scores[order], weight[order])
-        return cls(pl.Series(scores).sort().to_numpy(), None)
+        scores.sort()
+        return cls(scores, None)
 
     @property
     def total(self) -> float:

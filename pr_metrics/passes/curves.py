@@ -1,7 +1,8 @@
 """Exact average precision and ROC AUC: every distinct score of a class and slice, in order."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ CURVES = pl.Schema(
     }
 )
 _MICRO = -1
+_AHEAD = 64
+_VALUES = ("score", "weight")
+Pieces = list[list[Array]]
+"""Stretches of rows, each as its scores and, if there are any, its weights."""
 Group = tuple[str, str, int]
 """A model, a slice and the place of a class."""
 
@@ -112,18 +117,29 @@ def _sweep(
     # Precision at a score needs the weight above it, so spilled rows are added up first.
     for bucket in buckets if buckets.spilled else ():
         for group, positive, negative in _groups(bucket, models, groupings, plan):
-            areas[group].positives += Side(*positive).total
-            areas[group].negatives += Side(*negative).total
+            areas[group].positives += _total(positive)
+            areas[group].negatives += _total(negative)
+
+    def add(sums: Areas, positive: Pieces, negative: Pieces) -> None:
+        sums.add(_sorted(positive), _sorted(negative), plan.task == "binary")
+
     for bucket in buckets:
-        for group, positive, negative in _groups(bucket, models, groupings, plan):
-            areas[group].add(Side.sort(*positive), Side.sort(*negative), plan.task == "binary")
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            running: deque[Future[None]] = deque()
+            for group, *sides in _groups(bucket, models, groupings, plan):
+                running.append(pool.submit(add, areas[group], *sides))
+                # Waiting keeps the rows of only a few slicings in memory at once.
+                if len(running) > _AHEAD:
+                    running.popleft().result()
+            for future in running:
+                future.result()
     return areas
 
 
 def _groups(
     bucket: pl.DataFrame, models: list[str], groupings: list[tuple[str, Coded]], plan: Plan
-) -> Iterator[tuple[Group, Any, Any]]:
-    """Each group's positives and negatives, as scores and weights."""
+) -> Iterator[tuple[Group, Pieces, Pieces]]:
+    """Each group's positives and negatives."""
     for number, model in enumerate(models):
         rows = bucket if len(models) == 1 else bucket.filter(pl.col("model") == number)
         views = [(rows, 1)]
@@ -144,20 +160,35 @@ def _groups(
                     yield (model, parents.values[index // width], place), positive, negative
 
 
-def _split(rows: pl.DataFrame, key: Array, size: int) -> Iterator[tuple[int, Any, Any]]:
-    """`key` is twice the group's number, plus the truth."""
-    columns = rows.select("score", *(["weight"] if "weight" in rows.columns else []))
-    if size == 2:
-        pieces = {(truth,): columns.filter(key == truth) for truth in (0, 1)}
-    else:
-        pieces = columns.with_columns(key=key).partition_by("key", as_dict=True, include_key=False)
+def _split(rows: pl.DataFrame, key: Array, size: int) -> Iterator[tuple[int, Pieces, Pieces]]:
+    """`key` is twice the group's number, plus the truth. A stretch at a time stays in the cache."""
+    pieces: dict[int, Pieces] = defaultdict(list)
+    step = max(2**18, 500 * size)
+    for start in range(0, len(key), step):
+        own = key[start : start + step]
+        order, counts = np.argsort(own, kind="stable"), np.bincount(own)
+        columns = [
+            rows[n][start : start + step].to_numpy().take(order) for n in _VALUES if n in rows
+        ]
+        ends = np.cumsum(counts)
+        for number in np.flatnonzero(counts).tolist():
+            pieces[number].append(
+                [c[ends[number] - counts[number] : ends[number]] for c in columns]
+            )
+    for index in sorted({number // 2 for number in pieces}):
+        yield index, pieces.pop(2 * index + 1, []), pieces.pop(2 * index, [])
 
-    def take(number: int) -> tuple[Array, Array | None]:
-        piece = pieces.pop((number,), columns.clear())
-        return piece["score"].to_numpy(), piece["weight"].to_numpy() if piece.width > 1 else None
 
-    for index in sorted({number // 2 for (number,) in pieces}):
-        yield index, take(2 * index + 1), take(2 * index)
+def _sorted(pieces: Pieces) -> Side:
+    if not pieces:
+        return Side(np.empty(0), None)
+    scores, *weight = map(np.concatenate, zip(*pieces, strict=True))
+    pieces.clear()
+    return Side.sort(scores, *weight)
+
+
+def _total(pieces: Pieces) -> float:
+    return sum(float(piece[1].sum()) if len(piece) > 1 else len(piece[0]) for piece in pieces)
 
 
 def _class_rows(areas: dict[Group, Areas], plan: Plan) -> Iterator[tuple[Any, ...]]:

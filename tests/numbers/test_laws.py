@@ -171,3 +171,22 @@ def test_the_most_confident_mistakes():
     assert errors.filter(kind="false_positive")["id"].to_list() == [str(n) for n in range(10)]
     assert errors.filter(kind="miss")["id"].to_list() == [str(n) for n in range(29, 19, -1)]
     assert errors.select("class", "label", "prediction", "row").row(0) == ("bad", "ok", "bad", 1)
+
+
+@TASKS
+def test_the_ways_for_large_tables_agree_with_those_for_small(task, tmp_path, monkeypatch):
+    table, keys = rows_for(task, 3000)
+    table = table.with_columns(weight=pl.col("h") / 3 + 0.5, h=pl.col("id") % 40)
+    keys["columns"]["weight"] = "weight"
+    with monkeypatch.context() as patch:
+        patch.setattr("pr_metrics.slices._FEW_ROWS", 10**9)
+        expected = evaluate(table, **keys)
+    monkeypatch.setattr("pr_metrics.slices._FEW_ROWS", 0)
+    monkeypatch.setattr("pr_metrics.tally._FEW_ROWS", 0)
+    monkeypatch.setattr("pr_metrics.tally._MERGE_AT", 1000)
+    monkeypatch.setattr("pr_metrics.tally._CELLS_PER_ROW", 2000)
+    monkeypatch.setattr("pr_metrics.passes.areas._STRETCH", 50)
+    monkeypatch.setattr(parts, "_LEAST_BYTES", 1)
+    for number, piece in enumerate(table.iter_slices(1000)):
+        write(tmp_path / f"{number}.parquet", piece)
+    assert_same_reports(expected, evaluate(tmp_path, **keys), ALL)
