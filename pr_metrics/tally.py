@@ -99,7 +99,7 @@ def _summed(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _places(column: pl.Series) -> tuple[Any, int]:
-    """Each row's place among a number of values. That is 0 where they cannot be numbered cheaply."""
+    """Each row's place among a number of values. That is 0 where numbering them is not cheap."""
     numbers = column.to_physical()
     if numbers.has_nulls() or not (numbers.dtype.is_numeric() or numbers.dtype == pl.Boolean):
         return None, int(numbers.null_count() == len(numbers))

@@ -143,7 +143,8 @@ class Cache:
         if kind == "merged":
             self._dropped |= {n for n, entry in self._entries.items() if entry["kind"] == kind}
         self._dropped.discard(name)
-        days, labels = (_ranges(tally, fact) if paths else {} for fact in ("days", "labels"))
+        days = _ranges(tally, "days") if paths and self._plan.window else {}
+        labels = _ranges(tally, "labels") if paths and self._plan.truth_time else {}
         self._entries[name] = {
             "kind": kind,
             "used": self._now,
