@@ -192,3 +192,17 @@ def test_a_gate_at_a_tolerance():
     keys = {"relevance": {"points": [[6, 0], [9, 1]], "event": 0.7, "tolerances": [10]}}
     result = gated(table, "regression", keys, metric="recall", tolerance=1, min=0.7)
     assert (result.passed, result.gates["value"].item()) == (False, approx(2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("weight", "gate", "fill"),
+    [
+        (1, {"metric": "roc_auc", "average": "macro", "min": 0.9}, 1),
+        (0, {"metric": "fpr", "average": "macro", "max": 0.1}, 0),
+        (0, {"metric": "recall", "average": "micro", "min": 0.9}, 1),
+    ],
+)
+def test_an_average_of_only_undefined_values_is_undefined(weight, gate, fill):
+    table = {"label": [1, 1], "score": [0.2, 0.9], "weight": [weight, weight]}
+    (failure,) = evaluate(table, gates=[gate], zero_division=fill).failures
+    assert "undefined" in failure
