@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
-from pr_metrics.config.data import Model
+from pr_metrics.config.data import ClassColumns, Model
 from pr_metrics.errors import ConfigError
 from pr_metrics.plan import Plan, class_key
 from pr_metrics.store.tallies import Counted
@@ -23,23 +23,37 @@ def differing_setting(stored: Plan, wanted: Plan) -> str | None:
             "columns": (columns.label, columns.weight, columns.model, columns.query, columns.item),
             "bins": {name: plan.bins.get(name) for name in stored.bins.keys() & shared},
             "window": plan.window,
+            "columns.time": columns.time if plan.window else None,
         }
 
     shared = set(stored.slice_columns) & set(wanted.slice_columns)
     if key := _first_difference(settings(stored), settings(wanted)):
         return key
+    if not _same_columns(stored, stored.columns.labels, wanted.columns.labels):
+        return "column for the labels"
     if any(name not in stored.bins for name in wanted.bins.keys() & shared):
         return "bins"
     for name in (*wanted.models, *([""] if wanted.model_rows else [])):
         before, now = stored.model(name), wanted.model(name)
         if name in stored.models or stored.model_rows:
-            if (before.score, before.prediction) != (now.score, now.prediction):
+            is_same = (before.score, before.prediction) == (now.score, now.prediction)
+            if not (is_same and _same_columns(stored, before.scores, now.scores)):
                 return f"column for the model {name}".rstrip()
             if _cut(before) != _cut(now):
                 return "decide_at"
         else:
             return f"set of models, without {name}"
     return None
+
+
+def _same_columns(stored: Plan, before: ClassColumns | None, now: ClassColumns | None) -> bool:
+    """The stored plan has its patterns matched, and its classes spelt as in `classes`."""
+    if not isinstance(before, dict):
+        return before == now
+    if isinstance(now, dict):
+        own, given = ({class_key(k): name for k, name in one.items()} for one in (before, now))
+        return own == given
+    return set(stored.patterns.get(now or "", ())) == set(before.values())
 
 
 def refuse_if_apart(datasets: Mapping[str, Counted]) -> None:

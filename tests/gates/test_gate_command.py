@@ -86,3 +86,18 @@ def test_invalid_data_is_a_failure_in_ci_too(tmp_path, cli):
     assert cli("evaluate", config, "--junit", "j.xml", "--markdown", "m.md").code == 3
     assert "finite" in ElementTree.parse(tmp_path / "j.xml").find(".//failure").text
     assert "INVALID" in (tmp_path / "m.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("scores", "code"),
+    [("p_*", 0), ({"b": "p_b", "a": "p_a"}, 0), ("q_*", 2), ({"a": "p_b", "b": "p_a"}, 2)],
+)
+def test_a_run_does_not_answer_for_other_score_columns(tmp_path, cli, scores, code):
+    table = {"label": ["a", "b"], "p_a": [0.9, 0.2], "p_b": [0.1, 0.8]}
+
+    def config(given):
+        keys = {"columns": {"scores": given}, "gates": [{"metric": "accuracy", "min": 1}]}
+        return save(tmp_path, config_for(table, "multiclass", **keys))
+
+    assert cli("evaluate", config("p_*")).code == 0
+    assert cli("gate", config(scores)).code == code
