@@ -69,6 +69,8 @@ class Plan(Section):
     default_model: Model
     """For a model that only the data names."""
     model_rows: bool = False
+    is_alone: bool = True
+    """Where it is not, decide_at may also name the classes of the other datasets."""
     baseline: str | None = None
     classes: tuple[str, ...] | None = None
     positive_label: str | None = None
@@ -108,7 +110,7 @@ class Plan(Section):
     @cached_property
     def fingerprint(self) -> str:
         """Equal where the same rows give the same counts."""
-        aside = {"dataset", "needs", "report", "window", "as_of", "limits"}
+        aside = {"dataset", "is_alone", "needs", "report", "window", "as_of", "limits"}
         return digest([self.model_dump_json(exclude=aside), self.reads_time])
 
     @property
@@ -130,7 +132,8 @@ class Plan(Section):
             return (model.decide_at,)
         given = {class_key(name): cut for name, cut in model.decide_at.items()}
         wanted = [self.positive_label or "1"] if self.task == "binary" else self.classes or ()
-        if set(given) != {class_key(name) for name in wanted}:
+        keys = {class_key(name) for name in wanted}
+        if keys - set(given) or (self.is_alone and set(given) - keys):
             raise ConfigError(
                 f"decide_at: give a threshold for exactly these classes: {listed(wanted)}. "
                 f"Found: {listed(model.decide_at)}."
@@ -160,6 +163,7 @@ def make_plan(config: Config, name: str, as_of: date) -> Plan:
         models={key: _deciding(config, model) for key, model in models_of(config, dataset).items()},
         default_model=_deciding(config, default_model(config, dataset)),
         model_rows=has_model_rows(config, dataset),
+        is_alone=len(config.datasets) == 1,
         baseline=config.baseline if isinstance(config.baseline, str) else None,
         classes=tuple(interval_names(config.intervals)) if config.intervals else classes,
         positive_label=setting(config, dataset, "positive_label"),

@@ -18,6 +18,7 @@ from pr_metrics.render.markdown import markdown
 from pr_metrics.result import Result
 from pr_metrics.store.history import metric_over_time
 from pr_metrics.store.runs import to_json
+from pr_metrics.text import as_text
 
 
 def run(arguments: Namespace) -> int:
@@ -80,7 +81,10 @@ def schedule(arguments: Namespace) -> int:
 def history(arguments: Namespace) -> int:
     config = load_config(arguments.config).with_output(arguments.output)
     whose = arguments.slice, arguments.class_, arguments.average
-    rows = metric_over_time(config.output or "", config.name, arguments.metric, *whose)
+    metric = arguments.metric.lower()
+    if config.relevance and not config.intervals and "@" not in metric:
+        metric += f"@{as_text(config.relevance.tolerances[0])}"
+    rows = metric_over_time(config.output or "", config.name, metric, *whose)
     _say(terminal.table(rows) or f"There is no run of {config.name} in {config.output}.")
     return 0
 

@@ -76,7 +76,7 @@ def _whose(run: Manifest, metric: str, class_: str | None, average: str | None) 
     if entry is None:
         return pl.col("class").is_null()
     if average or task != "binary" or entry.whole_table:
-        is_whole = entry.whole_table and task != "multilabel"
-        return pl.col("average") == (average or ("micro" if is_whole else "macro"))
+        whole = "samples" if task == "multilabel" else "micro"
+        return pl.col("average") == (average or (whole if entry.whole_table else "macro"))
     positives = {name: about["positive_label"] for name, about in run["datasets"].items()}
     return pl.col("class") == pl.col("dataset").replace_strict(positives, return_dtype=pl.String)

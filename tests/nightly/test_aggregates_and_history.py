@@ -113,3 +113,31 @@ def test_a_metric_over_time(tmp_path, cli):
         == duckdb.sql(query).fetchall()
         == [(day(0), 0.5), (day(2), 0.875)]
     )
+
+
+def test_decide_at_may_name_the_classes_of_each_dataset():
+    one = pl.DataFrame({"label": [1, 1, 0], "score": [0.5, 0.3, 0.1]})
+    other = one.with_columns(label=pl.Series(["y", "y", "n"]))
+    datasets = {"one": one, "other": {"table": other, "positive_label": "y"}}
+    result = evaluate(one, datasets=datasets, decide_at={1: 0.4, "y": 0.2})
+    assert result.headline["recall"].to_list() == [0.5, 1]
+    assert row(result.aggregate, 1, method="pooled")["recall"] == 0.75
+
+
+def test_history_shows_the_value_that_a_gate_would_check(tmp_path, cli):
+    tags = {"label": [["a", "b"], ["a"]], "prediction": [["a"], ["a"]]}
+    config = save(tmp_path, config_for(tags, "multilabel", metrics=["accuracy"]))
+    assert cli("evaluate", config).code == 0
+    assert cli("history", config, "--metric", "Accuracy").out.split()[-3:-1] == [
+        "samples",
+        "0.5000",
+    ]
+
+
+def test_history_of_relevance_needs_no_option(tmp_path, cli):
+    relevance = {"points": [[0, 1]], "event": 0.5, "tolerances": [1, 4]}
+    table = {"label": [1.0, 2.0], "prediction": [1.5, 4.0]}
+    config = save(tmp_path, config_for(table, "regression", relevance=relevance))
+    assert cli("evaluate", config).code == 0
+    header, line = cli("history", config).out.splitlines()
+    assert (header.split()[-2], line.split()[-2]) == ("f1@1", "0.5000")
