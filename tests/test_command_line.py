@@ -168,3 +168,27 @@ def test_a_config_error_names_its_place(tmp_path, cli, text, words):
     done = cli("evaluate", "c.yaml")
     assert done.code == 2
     assert words in done.err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("gaets:", "gaets: unknown key. Did you mean 'gates'?"),
+        (
+            "gates: [{metric: f1, min: 0, waivers: [{reason: x, until: 31/01/2099}]}]",
+            "until: expected a date such as 2026-03-09; found '31/01/2099'.",
+        ),
+    ],
+)
+def test_a_slip_in_the_config_is_named(tmp_path, cli, line, message):
+    config = Path(save(tmp_path, config_for(PLAIN)))
+    config.write_text(f"{config.read_text()}slices:\n{line}\n")
+    done = cli("evaluate", config)
+    assert (done.code, done.err.strip().endswith(message)) == (2, True)
+
+
+def test_a_table_that_needs_more_options_or_a_config_says_so(tmp_path, cli):
+    table = write(tmp_path / "t.ndjson", {"y": [0.9, 1.7, 2.5], "p": [0.9, 1.5, 1.1]})
+    assert "give --label" in cli("evaluate", table).err
+    done = cli("evaluate", table, "--label", "y", "--prediction", "p")
+    assert (done.code, "pr-metrics init" in done.err) == (2, True)

@@ -16,11 +16,9 @@ def config_of(arguments: Namespace) -> Config:
     """From the file, or else from the options."""
     location = arguments.config
     if arguments.label is None:
-        is_table = os.path.isdir(location) or format_of(location) in (
-            "parquet",
-            "ipc",
-            "csv",
-            "excel",
+        # JSON is YAML too.
+        is_table = os.path.isdir(location) or (
+            format_of(location) and not location.endswith(".json")
         )
         if is_table or any(getattr(arguments, option) is not None for option in _OPTIONS):
             raise ConfigError(
@@ -38,6 +36,11 @@ def config_of(arguments: Namespace) -> Config:
         if arguments.positive_label
         else guess_task(location, label, score, arguments.prediction)
     )
+    if task == "regression":
+        raise ConfigError(
+            f"The column {label!r} holds measured values. Regression needs a config, for its "
+            "intervals or relevance: start with pr-metrics init. For classes, give --task."
+        )
     is_per_class = task == "multilabel" or "*" in (score or "")
     name = os.path.basename(os.path.normpath(location)).split(".")[0].strip("*") or "table"
     content = {

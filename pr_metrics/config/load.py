@@ -30,9 +30,9 @@ def load_config(source: ConfigLike) -> Config:
         path = os.fspath(source)
         content, lines = read_yaml(path)
         if isinstance(content, dict):
-            content = {
-                key: value for key, value in content.items() if value is not None or key == "gates"
-            }
+            # A key with no value has its default. Empty gates are more likely a slip.
+            known = {field.alias or name for name, field in Config.model_fields.items()} - {"gates"}
+            content = {k: v for k, v in content.items() if v is not None or k not in known}
             content.setdefault("name", os.path.splitext(os.path.basename(path))[0])
     if not isinstance(content, Config | Mapping):
         raise ConfigError(

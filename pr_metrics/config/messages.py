@@ -55,6 +55,8 @@ def _sentence(at: KeyPath, details: list[Any]) -> str:
         return "this key is required."
     if detail["type"] == "value_error":
         return str(detail["ctx"]["error"])
+    if detail["type"].startswith("date_"):
+        return f"expected a date such as 2026-03-09; found {given}."
     if telling:
         return f"{detail['msg'].replace('Input should', 'should')}; found {given}."
     expected = dict.fromkeys(_WRONG_SHAPE.get(d["type"]) or d["ctx"]["expected"] for d in details)

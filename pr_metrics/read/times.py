@@ -54,7 +54,8 @@ def parse_times(text: pl.Series, date_format: str | None) -> pl.Series:
         times = times.scatter(times.is_null().arg_true(), day_first.fill_null(month_first))
     _refuse(unread, unread.str.contains(_SHORT_YEAR), "has no year of four digits", "%d/%m/%y")
     is_number = unread.str.contains(_NUMBER) & ~unread.str.contains(r"^(?:19|20)\d{6}$")
-    _refuse(unread, is_number, "is a number, not a date", "%s, for seconds since 1970")
+    example = "%s, for seconds since 1970. In a spreadsheet, format the cells as dates"
+    _refuse(unread, is_number, "is a number, not a date", example)
     return times
 
 

@@ -5,7 +5,7 @@ import polars as pl
 from pr_metrics.render.plain import printable
 
 _MOST_KINDS, _MOST_FILES, _MOST_EXAMPLES = 20, 3, 3
-_COUNTED = ("values ", "rows ", "labels ", "label cells ", "days ", "queries ")
+_COUNTED = ("values ", "rows ", "labels ", "label cells ", "days ", "queries ", "judged queries ")
 """A message that starts so takes its count in front."""
 
 
@@ -25,7 +25,8 @@ def problems(validation: pl.DataFrame, *severities: str) -> list[str]:
 
 
 def _sentence(row: dict) -> str:
-    place = [row["file"] or f"dataset {row['dataset']}"]
+    is_named = row["file"] is None or row["file"] in row["message"]
+    place = [f"dataset {row['dataset']}" if is_named else row["file"]]
     place += [f"column {row['column']!r}"] if row["column"] else []
     message = row["message"]
     if message.startswith(_COUNTED):
