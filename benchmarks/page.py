@@ -52,12 +52,13 @@ def run(bench):
     from pr_metrics.render.page import page
     from pr_metrics.store.history import OVERALL, history_of
 
-    cases = {
-        "the release example": ROOT / "configs" / "release.yaml",
-        "250 slices": many_slices(bench.size(250, 5), bench.size(1_000_000, 2_000)),
-        "1,000 classes": many_classes(bench.size(1_000, 5), bench.size(20_000, 200)),
-        "10,000 slices": many_slices(bench.size(10_000, 5), bench.size(1_000_000, 2_000)),
-    }
+    cases = {"the release example": ROOT / "configs" / "release.yaml"}
+    if not bench.tiny:
+        cases |= {
+            "250 slices": many_slices(250, 1_000_000),
+            "1,000 classes": many_classes(1_000, 20_000),
+            "10,000 slices": many_slices(10_000, 1_000_000),
+        }
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         offline = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
