@@ -49,8 +49,11 @@ class Retrieval:
         means = table.means(metric, cuts)
         evidence = [table.evidence(metric, mean) for mean in means]
         own = metric.denominator(cuts.cells)[table.query_of]
+        # Where no query has a value, a mean would only be what stands in for one.
+        due = table.summed(own) if metric.needs == "counts" else _sizes(table)["support"][-1]
+        averages = [np.where(due > 0, one.value, np.nan) for one in means]
         columns = {
-            "value": [table.values(metric, cuts)[table.query_of], *(one.value for one in means)],
+            "value": [table.values(metric, cuts)[table.query_of], *averages],
             "measured_on": [own, table.summed(own), means[-1].total],
             **{name: [None, *(one[name] for one in evidence)] for name in EVIDENCE},
             **_sizes(table),

@@ -274,3 +274,16 @@ def test_a_stored_run_as_the_baseline(tmp_path):
     gates = [{"metric": "average_precision", "max_drop": 0.01, "evidence": "to_fail"}]
     result = evaluate(run.rename({"new": "score"}), baseline={"run": tmp_path}, gates=gates)
     assert result.gates.select("status", "test").rows() == [("failed", "unpaired")]
+
+
+@pytest.mark.parametrize(
+    ("gate", "keys"),
+    [
+        ({"metric": "recall", "max_drop": 0}, {"relevant_from": 5}),
+        ({"metric": "average_precision", "max_drop": 0}, {"relevant_from": 5}),
+        ({"metric": "precision", "threshold": 99, "min": 0.9}, {"zero_division": 1}),
+    ],
+)
+def test_a_mean_over_queries_that_all_lack_a_value_fails(gate, keys):
+    (failure,) = evaluate(two_models(5, 0), gates=[gate], **WIDE, **keys).failures
+    assert "undefined" in failure
