@@ -16,6 +16,7 @@ from pr_metrics.datasets.completeness import (
     without_rows,
 )
 from pr_metrics.datasets.counting import Advance, count_files
+from pr_metrics.datasets.decision import without_false_cut
 from pr_metrics.datasets.inputs import Inputs
 from pr_metrics.datasets.passes import checking, measuring, ranking, run_passes
 from pr_metrics.datasets.suspicions import suspect
@@ -42,9 +43,12 @@ def count_and_check(config: Config, inputs: Inputs, runner: Runner, advance: Adv
     with Cache(config, inputs.plan, inputs.sources, inputs.truths) as cache:
         tally, read = _count(inputs, cache, runner, advance)
     classes = settled_classes(inputs.plan, tally, findings)
-    if has_strays(inputs.plan, tally, classes) and not findings:
+    revised = without_false_cut(config, inputs.plan, tally)
+    if has_strays(inputs.plan, tally, classes):
         # With the classes known, each stray row is refused, set aside or abstains as it should.
-        inputs = replace(inputs, plan=inputs.plan.replace(classes=classes))
+        revised = revised.replace(classes=classes)
+    if revised is not inputs.plan and not findings:
+        inputs = replace(inputs, plan=revised)
         with Cache(config, inputs.plan, inputs.sources, inputs.truths) as cache:
             tally, read_again = _count(inputs, cache, runner, lambda _: None)
         read |= read_again

@@ -39,7 +39,9 @@ def differing_setting(stored: Plan, wanted: Plan) -> str | None:
             is_same = (before.score, before.prediction) == (now.score, now.prediction)
             if not (is_same and _same_columns(stored, before.scores, now.scores)):
                 return f"column for the model {name}".rstrip()
-            if _cut(before) != _cut(now):
+            # Under `thresholds: all`, the scores may have ruled out the default cut.
+            was_ruled_out = stored.needs.every_score and (_cut(before), _cut(now)) == (None, 0.5)
+            if _cut(before) != _cut(now) and not was_ruled_out:
                 return "decide_at"
         else:
             return f"set of models, without {name}"

@@ -101,3 +101,25 @@ def test_a_run_does_not_answer_for_other_score_columns(tmp_path, cli, scores, co
 
     assert cli("evaluate", config("p_*")).code == 0
     assert cli("gate", config(scores)).code == code
+
+
+@pytest.mark.parametrize(
+    ("task", "table", "columns"),
+    [
+        ("binary", {"label": [1, 0, 1], "score": [7, -3, 0.2]}, {}),
+        ("multilabel", {"y_1": [1, 0, 1], "s_1": [7, -3, 0.2]}, {"labels": "y_*", "scores": "s_*"}),
+    ],
+)
+def test_all_thresholds_of_logits_have_no_cut_at_one_half(tmp_path, cli, task, table, columns):
+    def config(gate, **keys):
+        gates = [{"metric": "recall", "class": 1, "min": 1} | gate]
+        keys |= {"columns": columns, "thresholds": "all", "gates": gates}
+        return save(tmp_path, config_for(table, task, **keys))
+
+    done = cli("evaluate", config({}))
+    assert (done.code, "no decision to check" in done.err) == (2, True)
+    done = cli("evaluate", config({"threshold": 0}), "--json")
+    assert (done.code, done.table("metrics")["threshold"].null_count()) == (0, 0)
+    assert cli("gate", config({"threshold": 0})).code == 0
+    assert cli("gate", config({})).code == 1
+    assert cli("evaluate", config({}, decide_at=0)).code == 0

@@ -1,0 +1,36 @@
+"""Whether 0.5 is a decision under `thresholds: all`, which only the scores can show."""
+
+import polars as pl
+
+from pr_metrics.catalog import metric
+from pr_metrics.config.data import Model
+from pr_metrics.config.model import Config
+from pr_metrics.errors import ConfigError
+from pr_metrics.plan import Plan
+from pr_metrics.tally import Tally
+
+
+def without_false_cut(config: Config, plan: Plan, tally: Tally) -> Plan:
+    """`plan` itself, unless it cuts scores at 0.5 by default that are no probabilities."""
+    if not plan.needs.every_score or config.decide_at is not None:
+        return plan
+    ranges = tally["facts"].filter(pl.col("fact") == "scores")
+    beyond = ranges.filter((pl.col("low") < 0) | (pl.col("high") > 1))["model"].unique().sort()
+    models: dict[str, Model] = {
+        name: plan.model(name).model_copy(update={"decide_at": None})
+        for name in beyond
+        if plan.model(name).decide_at is not None
+        and config.models.get(name, Model()).decide_at is None
+    }
+    for index, gate in enumerate(config.gates):
+        at_decision = gate.threshold is None and not gate.at_least
+        if not (at_decision and metric(gate.metric).needs == "counts"):
+            continue
+        for name in models if plan.dataset in (gate.dataset or [plan.dataset]) else ():
+            is_default = gate.compares if name == plan.baseline else not gate.model
+            if is_default or name in (gate.model or ()):
+                raise ConfigError(
+                    f"gates[{index}]: there is no decision to check, since the scores of "
+                    f"{plan.dataset} go beyond 0 to 1. Set decide_at, or give a threshold."
+                )
+    return plan.replace(models=plan.models | models) if models else plan
