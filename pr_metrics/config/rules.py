@@ -1,6 +1,7 @@
 """What makes a config coherent, beyond the type of each key. No data is read for this."""
 
 from collections.abc import Iterator
+from math import isfinite
 
 from pr_metrics.catalog import metric
 from pr_metrics.config.data import Columns, Dataset, Model
@@ -52,8 +53,9 @@ def problems(config: Config) -> Iterator[Problem]:
 
 
 def _general(config: Config) -> Iterator[Problem]:
-    places: dict[KeyPath, Config | Dataset] = {(): config}
+    places: dict[KeyPath, Config | Dataset | Model] = {(): config}
     places |= {("datasets", name): dataset for name, dataset in config.datasets.items()}
+    places |= {("models", name): model for name, model in config.models.items()}
     for at, section in places.items():
         for key, tasks in _TASKS_OF_KEY.items():
             if getattr(section, key, None) not in (None, (), {}) and config.task not in tasks:
@@ -92,6 +94,13 @@ def _datasets(config: Config) -> Iterator[Problem]:
         if own_rows and (columns.outputs() or not models):
             default = default_model(config, dataset)
             yield from (((*at, "columns"), text) for text in _outputs(config, dataset, default))
+        have_own = config.models and all(model.outputs() for model in config.models.values())
+        if dataset.columns.outputs() and have_own and not own_rows:
+            role = min(dataset.columns.outputs())
+            yield (*at, "columns", role), "every model names its own, so this is unused. Remove it."
+        unlabelled = setting(config, dataset, "unlabelled")
+        if config.task == "regression" and unlabelled is not None and not _is_number(unlabelled):
+            yield ("unlabelled",), f"expected a number; found {unlabelled!r}."
         if isinstance(config.baseline, str) and not own_rows:
             if config.baseline not in models:
                 hint = did_you_mean(config.baseline, config.models)
@@ -103,6 +112,13 @@ def _datasets(config: Config) -> Iterator[Problem]:
         if dataset.format == "trec" and not dataset.truth:
             yield ("datasets", name), "a TREC run needs its qrels. Name them as truth."
         yield from _classes(config, dataset)
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return isfinite(float(text))
+    except ValueError:
+        return False
 
 
 def _columns(config: Config, dataset: Dataset, columns: Columns) -> Iterator[str]:
@@ -160,9 +176,10 @@ def _classes(config: Config, dataset: Dataset) -> Iterator[Problem]:
         and known not in ({"0", "1"}, {"true", "false"})
     ):
         yield ("classes",), "say which of these the score is for: set positive_label."
+    fills_in_a_class = dataset.truth and config.task != "multilabel"
     named = {
         "positive_label": [positive],
-        "unlabelled": [setting(config, dataset, "unlabelled") if dataset.truth else None],
+        "unlabelled": [setting(config, dataset, "unlabelled")] if fills_in_a_class else [],
         "class_weights": setting(config, dataset, "class_weights"),
         "ignore_classes": config.ignore_classes if len(config.datasets) == 1 else (),
     }

@@ -30,6 +30,13 @@ def _metric_name(name: str) -> str:
     return name
 
 
+def _no_regex(name: str) -> str:
+    """polars would take such a name for a regular expression."""
+    if name.startswith("^") and name.endswith("$"):
+        raise ValueError("a regular expression names no column. Give a name, or prob_* for scores.")
+    return name
+
+
 def _location(value: Any) -> Any:
     text = fspath(value) if isinstance(value, PathLike) else value
     if isinstance(text, str) and "://" in text:
@@ -58,6 +65,7 @@ def _once_each(values: tuple[str, ...]) -> tuple[str, ...]:
 
 def as_list(value: Any) -> Any:
     """One value where a list may stand."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     return value if isinstance(value, list | tuple | set | range) else [value]
 
 
@@ -68,7 +76,7 @@ Texts = Annotated[
     BeforeValidator(as_list, json_schema_input_type=list[Text] | Text),
     AfterValidator(_once_each),
 ]
-Column = Annotated[str, Field(min_length=1)]
+Column = Annotated[str, Field(min_length=1), AfterValidator(_no_regex)]
 ColumnCross = Annotated[
     tuple[Column, ...],
     Field(min_length=1),

@@ -10,8 +10,9 @@ from pr_metrics.config.data import Dataset, Table
 from pr_metrics.errors import ConfigError, UnreadableError
 from pr_metrics.plan import Plan
 from pr_metrics.read.files import Source, find_sources
+from pr_metrics.read.headers import count_named
 from pr_metrics.read.hive import days_of
-from pr_metrics.read.wanted import with_classes
+from pr_metrics.read.wanted import wanted_predictions, wanted_truth, with_classes
 from pr_metrics.validate.findings import Findings
 from pr_metrics.validate.truth import Truth
 
@@ -32,7 +33,7 @@ def find_inputs(plan: Plan, dataset: Dataset) -> Inputs:
     def find(table: Table, name: str, trec: bool = False) -> list[Source]:
         try:
             if table.path is None:
-                return [_in_memory(table.table, name)]
+                return [_in_memory(table.table, name, plan)]
             return find_sources(table.path, table.format or ("trec" if trec else None))
         except UnreadableError as error:
             findings.add(error.check, str(error), file=table.path or name)
@@ -52,20 +53,30 @@ def find_inputs(plan: Plan, dataset: Dataset) -> Inputs:
     return Inputs(plan, sources, _truths(plan, sources, labels, alike) if labels else {})
 
 
-def _in_memory(table: Any, name: str) -> Source:
+def _in_memory(table: Any, name: str, plan: Plan) -> Source:
     try:
         if isinstance(table, pl.LazyFrame):
             frame = table.collect()
         elif type(table).__module__.startswith("pandas"):
-            frame = pl.from_pandas(table, include_index=any(table.index.names))
+            frame = _from_pandas(table, plan)
         else:
             frame = pl.DataFrame(table)
-    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+    except (pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError) as error:
         cause = str(error).splitlines()[0]
         raise UnreadableError(
             f"polars cannot take it ({cause}). Give each column one type."
         ) from None
     return Source(name, "parquet", int(frame.estimated_size()), "", frame=frame)
+
+
+def _from_pandas(table: Any, plan: Plan) -> pl.DataFrame:
+    """A column that is not in use may hold anything."""
+    try:
+        return pl.from_pandas(table, include_index=any(table.index.names))
+    except (TypeError, ValueError, NotImplementedError):
+        wanted = [*wanted_predictions(plan).columns, *wanted_truth(plan).columns]
+        used = [name for name in table.columns if count_named([str(name)], wanted)]
+        return pl.from_pandas(table[used], include_index=any(table.index.names))
 
 
 def _within_window(plan: Plan, sources: list[Source]) -> list[Source]:

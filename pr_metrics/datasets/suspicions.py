@@ -157,6 +157,10 @@ def _about_scores(plan: Plan, tally: Tally, model: str) -> Iterator[_Sign]:
                 "If the scores are logits or percentages, set thresholds to their range."
             )
             yield _Sign("scores_outside_thresholds", message, column)
+    cuts = [*(plan.cuts(form) or ()), *plan.report.gate_thresholds] if plan.probabilities else []
+    if beyond := [cut for cut in cuts if not 0 <= cut <= 1]:
+        message = f"scores lie within 0 to 1, and are cut at {beyond[0]:g}. Is that a percentage?"
+        yield _Sign("scores_outside_thresholds", message, column)
     if low == high and rows > 1:
         yield _Sign(
             "constant_scores", f"scores are all {low:g}. Check the column.", column, None, rows

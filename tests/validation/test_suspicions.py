@@ -91,3 +91,8 @@ def test_a_file_of_labels_that_broke_off_is_invalid(tmp_path, content):
     (tmp_path / "b.csv").write_text(content)
     found = findings(scored, columns={"label": "label"}, **keys)
     assert found.select("check", "file").rows() == [("empty_file", str(tmp_path / "b.csv"))]
+
+
+def test_probabilities_that_are_cut_at_a_percentage_are_suspect():
+    found = evaluate({"label": LABEL, "score": SCORE}, decide_at=50).validation
+    assert found["check"].to_list() == ["scores_outside_thresholds"]
