@@ -51,13 +51,18 @@ def torchmetrics_side(files, classes):
     import torch
     from torchmetrics.classification import MulticlassPrecisionRecallCurve
 
+    torch.set_num_threads(1)
     yield
     thresholds = torch.tensor([step / 100 for step in range(101)])
     curve = MulticlassPrecisionRecallCurve(classes, thresholds, validate_args=False)
     for file in files:
         table = pl.read_parquet(file)
         scores = table["scores"].list.to_array(classes).to_numpy(writable=True)
-        curve.update(torch.from_numpy(scores), table["label"].to_torch())
+        # Its fastest setting here: one thread, and batches that fit the processor's cache.
+        for batch in zip(
+            torch.from_numpy(scores).split(100), table["label"].to_torch().split(100), strict=True
+        ):
+            curve.update(*batch)
     precision, recall, _ = curve.compute()
     yield
     return np.nan_to_num(
@@ -86,7 +91,7 @@ def many_classes(bench):
         print(f"  1,000 classes: {bench.measure(side)[0]}; torchmetrics is not installed")
         return
     own, peer = bench.measure(
-        side, partial(torchmetrics_side, tables.files_of(folder), classes), repeats=3
+        side, partial(torchmetrics_side, tables.files_of(folder), classes), repeats=1
     )
     # torchmetrics divides in Float32.
     agree(own, peer, 1e-6)

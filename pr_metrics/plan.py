@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from pydantic import Field
@@ -141,6 +141,7 @@ class Plan(Section):
         return tuple(given[class_key(name)] for name in wanted)
 
 
+@lru_cache(maxsize=2**16)
 def class_key(name: str) -> str:
     """Equal for the spellings of one class: 1, 1.0 and true."""
     plain = canonical(name) if name == name.strip() else name

@@ -1,7 +1,6 @@
 """Cheap facts about each file's scores and classes, from which suspicions are raised later."""
 
 import numpy as np
-import polars as pl
 
 from pr_metrics.catalog import Array, in_chunks
 from pr_metrics.count.decide import is_positive
@@ -34,7 +33,11 @@ def _note_classes(rows: Rows, model: str | None, fact: str, coded: Coded, log: L
         cells = [(0, 0, rows.height - last), (0, 1, last)]
     else:
         run = np.repeat(np.arange(len(files)), np.diff(starts))
-        cells = pl.DataFrame({"run": run, "code": coded.codes}).group_by("run", "code").len().rows()
+        width = len(coded.values)
+        packed, counts = np.unique(run * width + coded.codes, return_counts=True)
+        cells = [
+            (*divmod(at, width), n) for at, n in zip(packed.tolist(), counts.tolist(), strict=True)
+        ]
     names = coded.values.to_list()
     for run_index, code, count in cells:
         if count and names[code] is not None:

@@ -105,6 +105,11 @@ def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -
         }
         table = pl.DataFrame({"rows": rows[cells], **sums})
         places = _unpack(cells.astype(np.uint32), sizes)
+    elif not weights and prod(sizes) < 2**62:
+        cells, rows = np.unique(
+            _pack([key.codes for key in keys], sizes, shape), return_counts=True
+        )
+        table, places = pl.DataFrame({"rows": rows}), _unpack(cells, sizes)
     else:
         varying = {
             str(index): np.broadcast_to(key.codes, shape).astype(np.uint32).ravel()
@@ -116,10 +121,14 @@ def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -
         places = [table.get_column(str(index), default=None) for index in range(len(keys))]
         table = table.drop(list(varying))
     columns = [
-        key.values.new_from_index(0, table.height) if at is None else key.values.gather(at)
+        key.values.gather(at) if at is not None else _repeated(key.values, table.height)
         for key, at in zip(keys, places, strict=True)
     ]
     return pl.DataFrame([*columns, *table])
+
+
+def _repeated(only: pl.Series, times: int) -> pl.Series:
+    return only.new_from_index(0, times) if times else only.clear()
 
 
 def _bincount(packed: Array, size: int) -> Array:

@@ -68,6 +68,7 @@ class Converter:
         self.frame = frame
         self.plan = plan
         self.fields: list[Field] = []
+        self._names = set(plan.classes or ())
         self._declared = {class_key(name): name for name in plan.classes or ()}
 
     def rows(self, models: dict[str, Model]) -> Rows:
@@ -183,7 +184,7 @@ class Converter:
         return coded
 
     def _as_declared(self, name: str | None, abstains: bool) -> str | None:
-        if name is None or name in (self.plan.classes or ()):
+        if name is None or name in self._names:
             return name
         return self._declared.get(class_key(name), None if abstains else name)
 

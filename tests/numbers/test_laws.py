@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from cases import assert_same_reports, evaluate, row, write
+from cases import assert_same_reports, evaluate, findings, row, write
 
 from pr_metrics.datasets import parts
 from pr_metrics.read import columnar
@@ -190,3 +190,14 @@ def test_the_ways_for_large_tables_agree_with_those_for_small(task, tmp_path, mo
     for number, piece in enumerate(table.iter_slices(1000)):
         write(tmp_path / f"{number}.parquet", piece)
     assert_same_reports(expected, evaluate(tmp_path, **keys), ALL)
+
+
+def test_a_file_with_no_class_at_all_owes_its_true_negatives(tmp_path):
+    kinds = dict.fromkeys(("label", "prediction", "other"), pl.List(pl.String))
+    nothing = pl.DataFrame({name: [[], []] for name in kinds}, kinds).with_columns(
+        id=pl.int_range(2)
+    )
+    models = {name: {"prediction": name} for name in ("prediction", "other")}
+    result = evaluate(nothing, "multilabel", classes=["a"], models=models, baseline="other")
+    assert row(result.metrics, "a", model="other")["tn"] == 2
+    assert findings(nothing, "multilabel")["check"].to_list() == ["any_class"]
