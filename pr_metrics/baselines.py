@@ -9,8 +9,10 @@ from pr_metrics.derive.tasks import measure
 from pr_metrics.errors import ConfigError
 from pr_metrics.gates.answerable import within_counts
 from pr_metrics.gates.subjects import Earlier
+from pr_metrics.plan import Plan, class_key
+from pr_metrics.slices import reordered
 from pr_metrics.store.runs import Manifest, is_run, read_manifest, runs_in
-from pr_metrics.store.tallies import read_tallies
+from pr_metrics.store.tallies import Counted, read_tallies
 
 
 def earlier_run(
@@ -29,14 +31,23 @@ def earlier_run(
         stored = dict(zip(datasets, stored.values(), strict=True))
     measures = {}
     for name in stored.keys() & datasets.keys():
-        plan = stored[name].plan
-        report = within_counts(datasets[name].plan.report, plan, keep_order=False)
-        measures[name] = measure(plan.replace(report=report), stored[name].tally)
+        measures[name] = _spelt_like(datasets[name].plan, stored[name])
     if not measures:
         return Earlier(f"run {manifest['run_id']} has none of these datasets")
     return Earlier(
         f"run {manifest['run_id']}", measures, {n: one.plan for n, one in stored.items()}
     )
+
+
+def _spelt_like(own: Plan, stored: Counted) -> Measures:
+    """The stored dataset, with today's names for the same slices and binary classes."""
+    plan, tally = stored.plan, dict(stored.tally)
+    report = within_counts(own.report, plan, keep_order=False)
+    if "curves" in tally:
+        tally |= reordered({"curves": tally["curves"]}, plan.report.slicings, report.slicings)
+    before, now = ([class_key(name) for name in one.classes or ()] for one in (plan, own))
+    classes = own.classes if plan.task == "binary" and before == now else plan.classes
+    return measure(plan.replace(report=report, classes=classes), tally)
 
 
 def _find(config: Config, location: str, before: str | None) -> Manifest | str:

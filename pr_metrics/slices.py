@@ -80,6 +80,20 @@ def reslice(tally: Tally, counted: Sequence[Slicing], wanted: Sequence[Slicing])
     }
 
 
+def reordered(tally: Tally, counted: Sequence[Slicing], like: Sequence[Slicing]) -> Tally:
+    """`tally` with each of its crosses in the order of columns that `like` has for it."""
+    tables = {name: table for name, table in tally.items() if "slice" in table.columns}
+    for own, order in ((a, b) for a in counted for b in like if a != b and set(a) == set(b)):
+        links = parents(pl.concat(t["slice"].unique() for t in tables.values()), [own], [order])
+        tables = {
+            name: table.join(links, on="slice", how="left", maintain_order="left")
+            .with_columns(slice=pl.coalesce("parent", "slice"))
+            .drop("parent")
+            for name, table in tables.items()
+        }
+    return tally | tables
+
+
 def describe(keys: pl.Series, slicings: Sequence[Slicing]) -> pl.DataFrame:
     """`key` and the report's slice columns for each distinct key, in the order of reports."""
     cells = decode(keys)

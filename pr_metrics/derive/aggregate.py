@@ -28,7 +28,8 @@ class Aggregates:
     def __init__(
         self, datasets: Mapping[str, Measures], weights: Mapping[str, float] | None = None
     ) -> None:
-        self._given = datasets
+        every = slices.distinct(s for one in datasets.values() for s in one.plan.report.slicings)
+        self._given = {name: _crossed_like(one, every) for name, one in datasets.items()}
         self._weights = weights
 
     def estimator(self, method: Method, view: Callable[[Measures], Estimator]) -> Estimator:
@@ -126,6 +127,16 @@ class Aggregates:
             unchanged = (plan.report, plan.classes) == (one.plan.report, one.plan.classes)
             alike[name] = one if unchanged else measure_sliced(plan, one.tally)
         return alike
+
+
+def _crossed_like(measures: Measures, like: Sequence[slices.Slicing]) -> Measures:
+    """Datasets may cross the same columns in different orders."""
+    plan, own = measures.plan, measures.plan.report.slicings
+    if set(own) <= set(like):
+        return measures
+    orders = {frozenset(one): one for one in like}
+    report = plan.report.model_copy(update={"slicings": tuple(orders[frozenset(s)] for s in own)})
+    return measure_sliced(plan.replace(report=report), slices.reordered(measures.tally, own, like))
 
 
 @dataclass

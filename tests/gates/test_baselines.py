@@ -233,3 +233,11 @@ def test_a_baseline_in_another_output_may_be_newer_than_the_run(tmp_path, cli):
     assert cli("evaluate", config).code == 0
     evaluate(recall_of(900), output=tmp_path / "release")
     assert cli("gate", config).code == 1
+
+
+def test_a_stored_run_may_spell_classes_and_crosses_otherwise(tmp_path):
+    table = pl.DataFrame({"label": [1, 1, 0], "score": [0.9, 0.2, 0.4], "g": "a", "h": "b"})
+    evaluate(table, slices=[["g", "h"]], metrics=["roc_auc"], output=tmp_path)
+    gates = [{"metric": "roc_auc", "each": ["h", "g"], "max_drop": 0}]
+    result = evaluate(table.cast({"label": pl.Boolean}), baseline={"run": tmp_path}, gates=gates)
+    assert result.gates.select("baseline_value", "status").rows() == [(0.5, "passed")]

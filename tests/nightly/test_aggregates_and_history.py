@@ -141,3 +141,13 @@ def test_history_of_relevance_needs_no_option(tmp_path, cli):
     assert cli("evaluate", config).code == 0
     header, line = cli("history", config).out.splitlines()
     assert (header.split()[-2], line.split()[-2]) == ("f1@1", "0.5000")
+
+
+def test_datasets_may_cross_the_same_columns_in_different_orders():
+    table = pl.DataFrame({"label": [1, 1, 0], "score": [0.9, 0.2, 0.4], "g": "a", "h": "b"})
+    datasets = {"one": table, "other": {"table": table[[0, 2]], "slices": [["h", "g"]]}}
+    gates = [{"metric": "roc_auc", "aggregate": "mean", "each": ["g", "h"], "min": 0}]
+    result = evaluate(table, datasets=datasets, slices=[["g", "h"]], gates=gates)
+    assert result.gates["value"].to_list() == [0.75]
+    for method, recall in {"pooled": 2 / 3, "mean": 0.75}.items():
+        assert row(result.aggregate, 1, method=method, slice="g=a, h=b")["recall"] == approx(recall)
