@@ -1,5 +1,6 @@
 """Threshold metrics by slice, beside DuckDB, bare decoding, and pandas with scikit-learn."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -39,7 +40,7 @@ def duckdb_side(files, query, check_ids=False):
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
     yield
-    if check_ids and connection.execute(REPEATS, {"files": files}).fetchone()[0]:
+    if check_ids and connection.execute(REPEATS, {"files": files}).fetchall()[0][0]:
         raise AssertionError("ids repeat")
     table = connection.sql(query, params={"files": files}).to_arrow_table()
     yield
@@ -61,6 +62,8 @@ def scikit_learn_side(files):
     """One sorted curve for each slice, which is the fastest way that scikit-learn offers."""
     import pandas as pd
     from sklearn.metrics import precision_recall_curve
+
+    warnings.filterwarnings("ignore", "No positive class")
 
     yield
     table = pd.read_parquet(files, columns=["label", "score", "country", "device"])

@@ -1,7 +1,8 @@
 """Runs each side of a comparison in fresh processes, in turns, and reports their ratios.
 
 A side is a generator function. What comes before its first `yield` (imports) is not timed, nor is
-what comes after its second `yield`, which returns the numbers that the sides must agree on.
+what comes after its second `yield`, which returns the numbers that the sides must agree on. At the
+tiny size, which only shows that a benchmark works, the sides share this process.
 """
 
 import os
@@ -52,14 +53,14 @@ class Bench:
 
     def measure(self, *sides, repeats=None):
         """Each side is a `functools.partial`. Gives its median time and highest peak memory."""
+        run = _run if self.tiny else _in_process
         turns = [
-            [_in_process(side) for side in sides]
-            for _ in range(min(repeats or self.repeats, self.repeats))
+            [run(side) for side in sides] for _ in range(min(repeats or self.repeats, self.repeats))
         ]
         return [
             Measured(
-                statistics.median(run.seconds for run in runs),
-                max(run.megabytes for run in runs),
+                statistics.median(one.seconds for one in runs),
+                max(one.megabytes for one in runs),
                 runs[0].numbers,
             )
             for runs in zip(*turns, strict=True)
@@ -88,7 +89,7 @@ def _in_process(side):
     done = subprocess.run(
         command, input=pickle.dumps(side), stdout=subprocess.PIPE, cwd=ROOT, check=True
     )
-    return Measured(*pickle.loads(done.stdout))
+    return Measured(**pickle.loads(done.stdout))
 
 
 def _peak_megabytes():
@@ -100,20 +101,20 @@ def _peak_megabytes():
     return max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 2**10
 
 
-def _run_side():
-    results = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    steps = pickle.load(sys.stdin.buffer)()
+def _run(side):
+    steps = side()
     next(steps)
     start = time.perf_counter()
     next(steps)
-    measured = time.perf_counter() - start, _peak_megabytes()
+    measured = Measured(time.perf_counter() - start, _peak_megabytes())
     try:
         next(steps)
     except StopIteration as end:
-        with results:
-            pickle.dump((*measured, end.value), results)
+        measured.numbers = end.value
+    return measured
 
 
 if __name__ == "__main__":
-    _run_side()
+    with os.fdopen(os.dup(1), "wb") as results:
+        os.dup2(2, 1)
+        pickle.dump(vars(_run(pickle.load(sys.stdin.buffer))), results)

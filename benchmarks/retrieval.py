@@ -1,6 +1,7 @@
 """From TREC files to numbers, beside pytrec_eval and ranx."""
 
 from functools import partial
+from importlib.util import find_spec
 
 from benchmarks.harness import agree, report
 
@@ -111,10 +112,13 @@ def run(bench):
     own, trec, own_whole, trec_whole = bench.measure(
         *sides, *(partial(with_imports, side) for side in sides), repeats=3
     )
-    (ranx,) = bench.measure(partial(ranx_side, *large, small), repeats=3)
-    for other in (trec, own_whole, trec_whole, ranx):
+    for other in (trec, own_whole, trec_whole):
         agree(own, other)
     what = f"{shape[0]:,} queries of {shape[1]:,} results"
     report(what, own, "pytrec_eval", trec)
     report("the same with imports", own_whole, "pytrec_eval", trec_whole)
-    report(what, own, "ranx", ranx)
+    # ranx takes over a minute to compile.
+    if find_spec("ranx") and not bench.tiny:
+        (ranx,) = bench.measure(partial(ranx_side, *large, small), repeats=1)
+        agree(own, ranx)
+        report(what, own, "ranx", ranx)

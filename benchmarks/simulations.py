@@ -84,55 +84,61 @@ def two_models(rng, positives, negatives, recall, drop, false_alarms=0.05, apart
 
 
 def compare(table, gates, **keys):
-    keys |= {"columns": {"label": "label"}, "models": MODELS, "baseline": "production"}
+    keys |= {
+        "slices": [],
+        "columns": {"label": "label"},
+        "models": MODELS,
+        "baseline": "production",
+    }
     return evaluate(table, gates=[gate | {"each": "trial"} for gate in gates], **keys).gates
 
 
-def blocked(releases, table_of, gates):
-    """For each gate, the share of releases that it blocks."""
-    named = [gate | {"name": str(number)} for number, gate in enumerate(gates)]
-    failed = [
-        set(compare(table_of(), named).filter(status="failed")["gate"]) for _ in range(releases)
+def blocked(bench, rng, positives, metrics, drop=0, apart=0.3):
+    """For each metric, the share of releases of 50 slices that to_fail blocks, and that none does.
+
+    `drop` is what the candidate's recall loses in one of the slices.
+    """
+    together, found = bench.size(20, 1), []
+    size = np.full(50 * together, positives)
+    drops = np.where(np.arange(len(size)) % 50 == 0, drop, 0)
+    gates = [
+        {"metric": metric, "slice": {"release": release}, "max_drop": 0, "evidence": "to_fail"}
+        for metric in metrics
+        for release in range(together)
     ]
-    return [np.mean([gate["name"] in names for names in failed]) for gate in named]
+    for _ in range(bench.size(25, 1)):
+        table = two_models(rng, size, 3 * size, 0.8, drops, apart=apart)
+        table = table.with_columns(release=pl.col("trial") // 50, trial=pl.col("trial") % 50)
+        releases = compare(table, gates).group_by("metric", pl.col("slice_values").list.first())
+        # A miss that is inconclusive is one that the plain gate fails.
+        status = pl.col("status")
+        found.append(
+            releases.agg(to_fail=(status == "failed").any(), none=(status != "passed").any())
+        )
+    return pl.concat(found).group_by("metric").agg(pl.mean("to_fail", "none")).sort("metric").rows()
 
 
 def _equal_models(bench):
-    rng, metrics = np.random.default_rng(1), ("precision", "recall", "f1")
-    gates = [
-        {"metric": m, "max_drop": 0, "evidence": e} for m in metrics for e in ("to_fail", "none")
-    ]
+    rng = np.random.default_rng(1)
     for positives in (60, 1000):
-        size = np.full(50, positives)
-        shares = blocked(
-            bench.size(500, 1), lambda size=size: two_models(rng, size, 4 * size, 0.8, 0), gates
-        )
-        text = ", ".join(
-            f"{m} {a:.1%} (none: {b:.1%})"
-            for m, a, b in zip(metrics, shares[::2], shares[1::2], strict=True)
-        )
+        shares = blocked(bench, rng, positives, ("precision", "recall", "f1"))
+        text = ", ".join(f"{name} {share:.1%} (none: {plain:.1%})" for name, share, plain in shares)
         print(f"  equal models, 50 slices of {positives:,} positives: to_fail blocks {text}")
 
 
 def _real_drop(bench):
-    rng, size = np.random.default_rng(2), np.full(50, 1000)
-    drop = np.where(np.arange(50) == 0, 0.1, 0)
-    gate = {"metric": "recall", "max_drop": 0, "evidence": "to_fail"}
+    rng = np.random.default_rng(2)
     for apart in (0.3, 1):
-        (share,) = blocked(
-            bench.size(300, 1),
-            lambda apart=apart: two_models(rng, size, size, 0.8, drop, apart=apart),
-            [gate],
-        )
+        ((_, share, _),) = blocked(bench, rng, 1000, ["recall"], 0.1, apart)
         print(
-            f"  a drop of 10 points in one slice of 1,000 positives, "
+            "  a drop of 10 points in one slice of 1,000 positives, "
             f"{apart:.0%} of decisions independent: blocked {share:.1%}"
         )
 
 
 def _bad_model(bench):
     """The true value lies a hair under the limit, which is the hardest case."""
-    rng, count = np.random.default_rng(3), bench.size(4000, 20)
+    rng, count = np.random.default_rng(3), bench.size(2000, 20)
     for weight in (1, 100):
         passed = {}
         for support in (30, 300, 3000):
@@ -152,7 +158,7 @@ def _bad_model(bench):
 
 
 def _bad_candidate(bench):
-    rng, count = np.random.default_rng(4), bench.size(4000, 20)
+    rng, count = np.random.default_rng(4), bench.size(2000, 20)
     for weight in (1, 100):
         passed = {}
         for support in (30, 300, 3000):

@@ -79,12 +79,14 @@ def _sum(tally: Tally, keep_files: bool) -> Tally:
 def _summed(table: pl.DataFrame) -> pl.DataFrame:
     """Where the keys span few cells, counting into an array is several times as fast as hashing."""
     keys = [column for column in table.columns if column not in SUMS]
+    if table.height <= _FEW_ROWS:
+        return table.group_by(keys).sum()
     cells, size = np.zeros(table.height, np.int64), 1
     for key in keys:
-        places, width = _places(table[key]) if table.height > _FEW_ROWS else (None, 0)
+        places, width = _places(table[key])
         if not 0 < (size := size * width) <= _CELLS_PER_ROW * table.height:
             return table.group_by(keys).sum()
-        if width > 1:
+        if places is not None:
             cells *= width
             cells += places
     example = np.full(size, -1, np.int32)

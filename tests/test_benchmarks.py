@@ -1,5 +1,9 @@
 """The benchmarks stay alive: at a tiny size, each still runs and agrees with its peer."""
 
+import shutil
+from functools import partial
+from benchmarks.counting import decoding_side
+from benchmarks.harness import Bench, Measured, agree
 import subprocess
 import sys
 
@@ -9,22 +13,32 @@ from cases import ROOT
 
 from benchmarks import BENCHMARKS, bootstrap
 
-NEEDS = {"dask": "prefect_api", "page": "browser"}
 
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("benchmarks")
-
-
-@pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_benchmark_runs(name, data, request):
-    if name in NEEDS:
-        request.getfixturevalue(NEEDS[name])
-    command = [sys.executable, "-m", "benchmarks", name, "--tiny", "--data", data]
+def run_tiny(*names):
+    command = [sys.executable, "-m", "benchmarks", *names, "--tiny"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert len(done.stdout.strip().splitlines()) > 1
+    assert done.returncode == 0, done.stdout + done.stderr
+    blocks = [block.splitlines() for block in done.stdout.strip().split("\n\n")]
+    assert [block[0] for block in blocks if len(block) > 1] == list(names)
+
+
+def test_the_benchmarks_run(prefect_api):
+    run_tiny(*(name for name in BENCHMARKS if name != "page"))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_benchmark_of_the_page_runs():
+    run_tiny("page")
+
+
+def test_a_side_is_measured_in_a_process_of_its_own(tmp_path):
+    pl.DataFrame({"label": [1], "score": [0.5], "country": ["a"], "device": ["b"]}).write_parquet(
+        tmp_path / "a"
+    )
+    (found,) = Bench(tmp_path, False, 1).measure(partial(decoding_side, [tmp_path / "a"]))
+    assert found.numbers == 1 and found.seconds > 0 and found.megabytes > 10
+    with pytest.raises(AssertionError):
+        agree(found, Measured(0, 0, 1.001))
 
 
 def test_the_paired_test_agrees_with_a_bootstrap_on_real_tables(shared_data):

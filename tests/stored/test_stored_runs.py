@@ -1,0 +1,46 @@
+"""Runs that a release stored open, whole, in every later one.
+
+`format-1/` has a run of each task, written by the release that introduced the format, with the
+config that made it. Never write them again: add a folder for a new format. Their pages are left
+out, since nothing reads them.
+"""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from pr_metrics.store.runs import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+OUTPUTS = sorted(path.parent for path in HERE.glob("format-*/*/config.yaml"))
+
+
+def test_the_current_format_has_a_run_of_each_task():
+    names = {path.name for path in OUTPUTS if path.parent.name == f"format-{FORMAT_VERSION}"}
+    assert names == {"binary", "multiclass", "multilabel", "regression", "retrieval"}
+
+
+@pytest.mark.parametrize("output", OUTPUTS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_run_gives_what_it_gave(output, cli):
+    from pr_metrics import stored
+    from pr_metrics.config import load_config
+
+    (run,) = (output / "runs").iterdir()
+    judged = stored.gate(load_config(output / "config.yaml"), str(run))
+    before = pl.read_parquet(run / "gates.parquet").drop("reason")
+    assert before["value"].count() > 0
+    assert_frame_equal(judged.gates.select(before.columns), before)
+    combined = cli("aggregate", run, "--json")
+    for name in ("metrics", "summary", "confusion"):
+        before = pl.read_parquet(run / f"{name}.parquet")
+        assert_frame_equal(combined.table(name).select(before.columns), before)
+    assert run.name in cli("history", output / "config.yaml", "--output", output).out
+
+
+def test_a_run_of_a_later_format_is_refused(tmp_path, cli):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    done = cli("aggregate", tmp_path)
+    assert (done.code, "later version" in done.err) == (2, True)
