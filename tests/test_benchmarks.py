@@ -1,17 +1,17 @@
 """The benchmarks stay alive: at a tiny size, each still runs and agrees with its peer."""
 
 import shutil
-from functools import partial
-from benchmarks.counting import decoding_side
-from benchmarks.harness import Bench, Measured, agree
 import subprocess
 import sys
+from functools import partial
 
 import polars as pl
 import pytest
 from cases import ROOT
 
 from benchmarks import BENCHMARKS, bootstrap
+from benchmarks.counting import decoding_side
+from benchmarks.harness import Bench, Measured, agree
 
 
 def run_tiny(*names):
