@@ -30,16 +30,20 @@ def install(extra: str | None = None) -> None:
     pins = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     digest = hashlib.sha256(pins + bytes(ROOT)).hexdigest()
     stamp = VENV / f"installed-{extra or 'base'}"
-    if stamp.exists() and stamp.read_text() == digest:
-        return
+    needed = set((extra or "base").split(","))
+    for done in VENV.glob("installed-*"):
+        has = {"base", *done.name.removeprefix("installed-").split(",")}
+        if needed <= has and done.read_text() == digest:
+            return
     print("Installing into .venv. The first time, that takes a few minutes.", file=sys.stderr)
     if not shutil.which("pip", path=BIN):
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     target = f".[{extra}]" if extra else "."
-    # Without bytecode, Prefect's server takes several times as long to start.
-    options = ["--quiet", "--compile", "--constraint", "constraints.txt"]
+    options = ["--quiet", "--no-compile", "--constraint", "constraints.txt"]
     if status := run("python", "-m", "pip", "install", *options, "--editable", target):
         sys.exit(status)
+    # Without bytecode, Prefect's server takes several times as long to start. pip uses one core.
+    run("python", "-m", "compileall", "-qq", "-j", "0", "-x", r"[/\\]tests[/\\]", str(VENV))
     stamp.write_text(digest)
 
 
