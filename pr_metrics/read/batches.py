@@ -11,7 +11,8 @@ import polars as pl
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import StorageError, UnreadableError, did_you_mean, listed
 from pr_metrics.read import columnar
-from pr_metrics.read.columnar import Span
+from pr_metrics.read.coded import own_categories
+from pr_metrics.read.columnar import Categories, Span
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import match_columns, match_pattern
 from pr_metrics.read.hive import with_hive_keys
@@ -36,7 +37,7 @@ class Wanted:
     options: ReadOptions
     numeric: frozenset[str] = frozenset()
     coded: frozenset[str] = frozenset()
-    """Columns that are only ever coded, so they may come as `dictionary` has them."""
+    """Columns that are only ever coded, so their text may come as Categorical."""
     optional: frozenset[str] = frozenset()
     patterns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     time: str | None = None
@@ -81,13 +82,14 @@ def read_batches(
 def _frames(
     sources: Sequence[Source], wanted: Wanted, refuse: Refuse, span: Span | None
 ) -> Iterator[pl.DataFrame]:
-    if (together := _read_together(sources, wanted)) is not None:
+    categories = {name: own_categories() for name in wanted.coded}
+    if (together := _read_together(sources, wanted, categories)) is not None:
         yield from together.iter_slices(wanted.batch_rows)
         return
     for index, source in enumerate(sources):
         try:
             with _reading(source):
-                for frame in _read_one(source, wanted, span):
+                for frame in _read_one(source, wanted, span, categories):
                     frame = frame.with_columns(pl.lit(index, pl.UInt32).alias(FILE))
                     frame = with_hive_keys(frame, [source], None, wanted.columns, _time(wanted))
                     if problems := _lacking(source, frame, wanted):
@@ -103,14 +105,16 @@ def _time(wanted: Wanted) -> tuple[str | None, str | None]:
     return wanted.time, wanted.options.date_format
 
 
-def _read_together(sources: Sequence[Source], wanted: Wanted) -> pl.DataFrame | None:
+def _read_together(
+    sources: Sequence[Source], wanted: Wanted, categories: Categories
+) -> pl.DataFrame | None:
     """None where the files must be read one by one, which also finds the one at fault."""
     names = {tuple(name for name, _ in source.keys) for source in sources}
     if len(sources) < 4 or len(names) > 1 or not all(map(columnar.is_small_parquet, sources)):
         return None
     try:
         with _reading(sources[0]):
-            frame = columnar.read_together(sources, wanted.columns, FILE)
+            frame = columnar.read_together(sources, wanted.columns, FILE, categories)
             frame = with_hive_keys(frame, sources, frame[FILE], wanted.columns, _time(wanted))
             return None if _lacking(sources[0], frame, wanted) else frame
     except UnreadableError:
@@ -122,14 +126,16 @@ def _row_reader(source: Source) -> ModuleType | None:
     return import_module(f"pr_metrics.read.{name}") if name else None
 
 
-def _read_one(source: Source, wanted: Wanted, span: Span | None) -> Iterator[pl.DataFrame]:
+def _read_one(
+    source: Source, wanted: Wanted, span: Span | None, categories: Categories
+) -> Iterator[pl.DataFrame]:
     if reader := _row_reader(source):
         frames = reader.read(source, wanted.options, wanted.columns, wanted.numeric)
     else:
         names = columnar.header(source)
         # With no wanted column the rows still count, so that the lack is reported.
         columns = match_columns(names, wanted.columns) or {name: name for name in names[:1]}
-        frames = columnar.read(source, columns, span, wanted.batch_rows, wanted.coded)
+        frames = columnar.read(source, columns, span, wanted.batch_rows, categories)
     return (frame for frame in frames if frame.height)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from pr_metrics.catalog import Array
-from pr_metrics.read.dictionary import codes_and_values, is_dictionary
 from pr_metrics.read.values import to_text
+
+_OWN = "pr-metrics"
 
 
 @dataclass(frozen=True)
@@ -85,23 +86,31 @@ def constant(value: Any, dtype: Any = pl.String) -> Coded:
     return Coded(np.zeros(1, np.uint8), pl.Series([value], dtype=dtype))
 
 
+def own_categories() -> pl.Categorical:
+    """A type whose codes are small, since no other column shares them."""
+    return pl.Categorical(pl.Categories.random(_OWN))
+
+
 def code(column: pl.Series, may_list_more: bool = False) -> Coded:
     """A column of any plain type as text. Every listed value occurs, unless `may_list_more`."""
-    if is_dictionary(column):
-        codes, values = codes_and_values(column)
-        kept = Coded(codes.to_numpy(), values)
-        return kept if may_list_more else without_unused(kept)
-    is_whole = column.dtype in (pl.Boolean, pl.Date) or column.dtype.is_integer()
-    if is_whole and not column.has_nulls() and len(column) and (coded := _code_range(column)):
-        return coded
-    if column.dtype != pl.String:
-        column = to_text(column)
-    categories = pl.Categories.random()
-    categorical = column.cast(pl.Categorical(categories))
-    codes, values = categorical.to_physical(), categories.to_series()
+    dtype = column.dtype
+    if isinstance(dtype, pl.Categorical) and dtype.categories.namespace() == _OWN:
+        coded = _of_categories(column, dtype)
+        return coded if may_list_more else without_unused(coded)
+    is_whole = dtype in (pl.Boolean, pl.Date) or dtype.is_integer()
+    if is_whole and not column.has_nulls() and len(column) and (ranged := _code_range(column)):
+        return ranged
+    own = own_categories()
+    return _of_categories(to_text(column).cast(own), own)
+
+
+def _of_categories(column: pl.Series, dtype: pl.Categorical) -> Coded:
+    codes, values = column.to_physical(), dtype.categories.to_series()
     if codes.has_nulls():
         codes, values = codes.fill_null(len(values)), values.extend_constant(None, 1)
-    return Coded(codes.to_numpy(), values)
+    chunks = [chunk.to_numpy() for chunk in codes.get_chunks()]
+    narrow = np.min_scalar_type(len(values))
+    return Coded(np.concatenate(chunks, dtype=narrow, casting="unsafe"), values)
 
 
 def _code_range(column: pl.Series) -> Coded | None:

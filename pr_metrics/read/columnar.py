@@ -1,18 +1,20 @@
 """Parquet and Arrow IPC files, and tables in memory."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from typing import Any
 
 import polars as pl
 
 from pr_metrics import storage
-from pr_metrics.read import dictionary
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
 
 Span = tuple[int, int]
 """The first row, counted from 0, and the row after the last."""
+
+Categories = Mapping[str, pl.Categorical]
+"""The type in which a wanted column comes, if it holds text."""
 
 _SMALL_FILE = 2**18
 _MOST_ROWS_AT_ONCE = 4_000_000
@@ -33,20 +35,17 @@ def row_groups(source: Source) -> list[int]:
 
 
 def read(
-    source: Source, columns: dict[str, str], span: Span | None, batch_rows: int, coded: Set[str]
+    source: Source, columns: dict[str, str], span: Span | None, rows: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
-    """`columns` maps each wanted name to the file's. Those in `coded` may keep a dictionary."""
-    names = sorted(set(columns.values()))
+    """Batches of about `rows`. `columns` maps each wanted name to the file's."""
     if source.format == "parquet" and source.frame is None and not is_small_parquet(source):
-        plain = {name for wanted, name in columns.items() if wanted not in coded}
-        frames = _row_group_runs(source, names, set(names) - plain, span, batch_rows)
+        frames = _by_row_groups(source, columns, span, rows, categories)
     else:
-        scan = _scan(source).select(map(literal, names))
-        frames = _slices(scan, span, batch_rows)
+        scan = _scan(source)
+        frames = _slices(scan.select(_selected(scan, columns, categories)), span, rows)
     start = span[0] if span else 0
     for frame in frames:
-        named = pl.DataFrame([frame[name].alias(wanted) for wanted, name in columns.items()])
-        yield named.with_row_index(ROW, (start + 1) % 2**32)
+        yield frame.with_row_index(ROW, (start + 1) % 2**32)
         start += frame.height
 
 
@@ -55,14 +54,16 @@ def is_small_parquet(source: Source) -> bool:
     return in_file and source.format == "parquet" and source.size <= _SMALL_FILE
 
 
-def read_together(sources: Sequence[Source], wanted: Sequence[str], file: str) -> pl.DataFrame:
+def read_together(
+    sources: Sequence[Source], wanted: Sequence[str], file: str, categories: Categories
+) -> pl.DataFrame:
     """Many small local Parquet files in one scan. Raises where their schemas differ."""
     paths = [source.path for source in sources]
     scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False, include_file_paths=file)
     columns = match_columns(scan.collect_schema().names(), wanted)
     frame = (
         scan.select(
-            *(pl.col(literal(name)).alias(as_wanted) for as_wanted, name in columns.items()),
+            *_selected(scan, columns, categories),
             pl.col(file).cast(pl.Enum(paths)).to_physical().cast(pl.UInt32),
         )
         .with_row_index(ROW, 1)
@@ -80,6 +81,17 @@ def literal(name: str) -> str:
     if name == "*" or (name.startswith("^") and name.endswith("$")):
         return f"^{pl.escape_regex(name)}$"
     return name
+
+
+def _selected(scan: pl.LazyFrame, columns: dict[str, str], categories: Categories) -> list[pl.Expr]:
+    """A cast within the scan codes a Parquet dictionary once, where a later one codes each row."""
+    schema, selected = scan.collect_schema(), []
+    for wanted, name in columns.items():
+        column = pl.col(literal(name))
+        if wanted in categories and schema[name] in (pl.String, pl.Categorical, pl.Enum):
+            column = column.cast(categories[wanted])
+        selected.append(column.alias(wanted))
+    return selected
 
 
 def _is_remote_parquet(source: Source) -> bool:
@@ -109,38 +121,40 @@ def _parquet_file(source: Source, **options: Any) -> Any:
     return pyarrow.parquet.ParquetFile(file, buffer_size=2**22, pre_buffer=False, **options)
 
 
-def _row_group_runs(
-    source: Source, names: list[str], coded: Set[str], span: Span | None, batch_rows: int
+def _by_row_groups(
+    source: Source, columns: dict[str, str], span: Span | None, most: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
-    """polars decodes numbers fastest. pyarrow keeps dictionaries, and streams a huge row group."""
-    import pyarrow as pa
-
-    plain = _parquet_file(source)
-    metadata, texts = plain.metadata, (pa.string(), pa.large_string(), pa.string_view())
-    kinds = {
-        field.name: field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        for field in plain.schema_arrow
-    }
-    kept = [name for name in names if name in coded and kinds[name] in texts]
-    file = _parquet_file(source, metadata=metadata, read_dictionary=kept) if kept else plain
-    others = [literal(name) for name in names if name not in kept]
-    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-
-    def frame_of(table: Any) -> pl.DataFrame:
-        own = [dictionary.from_arrow(name, table[name]) for name in kept]
-        return pl.DataFrame([*own, *pl.DataFrame(table.drop_columns(kept))])
-
-    for start, rows, groups in _runs(sizes, span, batch_rows):
-        if rows > 2 * batch_rows or storage.is_remote(source.path):
-            for batch in file.iter_batches(batch_rows, groups, names):
-                yield frame_of(pa.table(batch))
+    for start, rows, groups in _runs(row_groups(source), span, most):
+        if rows > 2 * most or storage.is_remote(source.path):
+            yield from _streamed(source, columns, groups, most, categories)
             continue
-        frame = _scan(source).slice(start, rows).select(others).collect()
-        if kept:
-            frame = frame_of(file.read_row_groups(groups, kept, use_threads=False)).hstack(frame)
+        scan = _scan(source).slice(start, rows)
+        frame = scan.select(_selected(scan, columns, categories)).collect()
         if frame.height != rows:
             raise ValueError(f"its footer promises {rows:,} rows, and {frame.height:,} are there")
         yield frame
+
+
+def _streamed(
+    source: Source, columns: dict[str, str], groups: list[int], most: int, categories: Categories
+) -> Iterator[pl.DataFrame]:
+    """polars holds a whole row group, however large. pyarrow reads it piece by piece."""
+    plain = _parquet_file(source)
+    schema = pl.DataFrame(plain.schema_arrow.empty_table().select([*set(columns.values())])).schema
+    texts = {name for name in schema if schema[name] in (pl.String, pl.Categorical)}
+    texts -= {name for wanted, name in columns.items() if wanted not in categories}
+    file = _parquet_file(source, metadata=plain.metadata, read_dictionary=list(texts))
+    for batch in file.iter_batches(most, groups, schema.names()):
+        yield pl.DataFrame(
+            [
+                pl.Series(wanted, batch[name].dictionary, pl.String)
+                .cast(categories[wanted])
+                .gather(pl.Series(batch[name].indices))
+                if name in texts
+                else pl.Series(wanted, batch[name])
+                for wanted, name in columns.items()
+            ]
+        )
 
 
 def _runs(sizes: list[int], span: Span | None, most: int) -> Iterator[tuple[int, int, list[int]]]:

@@ -6,7 +6,6 @@ from datetime import date
 import polars as pl
 
 from pr_metrics.errors import UnreadableError
-from pr_metrics.read.dictionary import spelt_out
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
 from pr_metrics.read.values import to_text, to_time
@@ -42,7 +41,7 @@ def with_hive_keys(
         spread = pl.lit(values[0], values.dtype) if file is None else pl.lit(values.gather(file))
         keyed = frame.with_columns(spread.alias(column))
         if column in frame.columns:
-            _check_agree(spelt_out(frame[column]), keyed[column], frame[ROW], date_format)
+            _check_agree(frame[column], keyed[column], frame[ROW], date_format)
         frame = keyed
     return frame
 

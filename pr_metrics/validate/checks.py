@@ -14,7 +14,6 @@ from pandera.errors import SchemaError, SchemaErrors
 
 from pr_metrics.catalog import Array
 from pr_metrics.read.coded import Coded
-from pr_metrics.read.dictionary import spelt_out
 from pr_metrics.read.forms import Field
 from pr_metrics.schemas.predictions import VALUE, Role, Rules, column_schema
 
@@ -96,6 +95,4 @@ def _explain(field: Field, rules: Rules) -> Iterator[Failure]:
         if field.lengths is not None:
             rows = np.searchsorted(np.cumsum(field.lengths.to_numpy()), places, side="right")
         message = f"values {error.check.description}"
-        yield Failure(
-            field.column, error.check.name, message, rows, spelt_out(field.written.gather(places))
-        )
+        yield Failure(field.column, error.check.name, message, rows, field.written.gather(places))

@@ -9,7 +9,6 @@ import polars as pl
 from pr_metrics.catalog import Array
 from pr_metrics.errors import UnreadableError
 from pr_metrics.read.batches import FILE
-from pr_metrics.read.dictionary import spelt_out
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW
 from pr_metrics.tally import Tally, stack
@@ -112,8 +111,7 @@ class Log:
             for failure in failures
         )
         reasons = reasons.unique(maintain_order=True).group_by("place").agg("reasons").sort("place")
-        bad = pl.DataFrame([spelt_out(column) for column in frame[reasons["place"]]])
-        bad = bad.with_columns(pl.col(pl.Binary).bin.encode("hex"))
+        bad = frame[reasons["place"]].with_columns(pl.col(pl.Binary).bin.encode("hex"))
         paths = pl.Series([source.path for source in self.sources])
         table = pl.DataFrame(
             {
