@@ -24,8 +24,8 @@ def pack(header: Mapping[str, Any], tables: Tally) -> bytes:
         bundle.writestr(_HEADER, json.dumps({**header, "tables": list(tables)}))
         for name, table in tables.items():
             content = BytesIO()
-            table.write_ipc(content, compression="lz4")
-            bundle.writestr(f"{name}.arrow", content.getbuffer())
+            table.write_ipc_stream(content, compression="lz4")
+            bundle.writestr(f"{name}.arrows", content.getbuffer())
     return buffer.getvalue()
 
 
@@ -34,6 +34,6 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Tally]:
         with ZipFile(BytesIO(data)) as bundle:
             header = json.loads(bundle.read(_HEADER))
             names = header.pop("tables")
-            return header, {name: pl.read_ipc(bundle.read(f"{name}.arrow")) for name in names}
+            return header, {n: pl.read_ipc_stream(bundle.read(f"{n}.arrows")) for n in names}
     except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError, zlib.error) as error:
         raise DamagedError(str(error)) from None
