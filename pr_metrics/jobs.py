@@ -39,7 +39,8 @@ class LocalRunner:
         return work()
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
-        threads = min(pl.thread_pool_size(), 8)
+        # One more than the cores, since a thread waits while polars decodes.
+        threads = min(pl.thread_pool_size(), 8) + 1
         waiting = iter(jobs)
         running: dict[Future[Tally], Job] = {}
         with ThreadPoolExecutor(threads) as pool:

@@ -16,9 +16,7 @@ stacked, as is `curves`, which holds finished values.
 
 from collections.abc import Iterable
 from io import BytesIO
-from typing import Any, cast
 
-import numpy as np
 import polars as pl
 
 Tally = dict[str, pl.DataFrame]
@@ -28,7 +26,6 @@ SUMS = ("rows", "weight", "weight_squared")
 
 _MERGE_AT = 3_000_000
 _FEW_ROWS = 50_000
-_CELLS_PER_ROW = 4
 
 
 def is_counted(name: str, table: pl.DataFrame) -> bool:
@@ -77,39 +74,19 @@ def _sum(tally: Tally, keep_files: bool) -> Tally:
 
 
 def _summed(table: pl.DataFrame) -> pl.DataFrame:
-    """Where the keys span few cells, counting into an array is several times as fast as hashing."""
     keys = [column for column in table.columns if column not in SUMS]
     if table.height <= _FEW_ROWS:
         return table.group_by(keys).sum()
-    cells, size = np.zeros(table.height, np.int64), 1
-    for key in keys:
-        places, width = _places(table[key])
-        if not 0 < (size := size * width) <= _CELLS_PER_ROW * table.height:
-            return table.group_by(keys).sum()
-        if places is not None:
-            cells *= width
-            cells += places
-    example = np.full(size, -1, np.int32)
-    example[cells] = np.arange(table.height, dtype=np.int32)
-    used = np.flatnonzero(example >= 0)
-    sums = (
-        pl.Series(name, np.bincount(cells, table[name].to_numpy(), size)[used]).cast(kind)
-        for name, kind in table.schema.items()
-        if name in SUMS
-    )
-    return table.select(keys)[example[used]].with_columns(sums)
+    # Most keys have one value, and hashing them would double the time.
+    same = {key: pl.lit(table[key][0], table[key].dtype) for key in keys if _is_one(table[key])}
+    rows, varying = table.lazy().drop(same), [key for key in keys if key not in same]
+    summed = rows.group_by(varying).sum() if varying else rows.sum()
+    return summed.collect(engine="streaming").with_columns(**same).select(table.columns)
 
 
-def _places(column: pl.Series) -> tuple[Any, int]:
-    """Each row's place among a number of values. That is 0 where numbering them is not cheap."""
-    numbers = column.to_physical()
-    if numbers.has_nulls() or not (numbers.dtype.is_numeric() or numbers.dtype == pl.Boolean):
-        return None, int(numbers.null_count() == len(numbers))
-    if numbers.dtype.is_float():
-        values = numbers.unique().sort()
-        return values.search_sorted(numbers).to_numpy(), len(values)
-    low, high = (int(cast(int, end)) for end in (numbers.min(), numbers.max()))
-    return (numbers.cast(pl.Int64) - low).to_numpy() if high > low else None, high - low + 1
+def _is_one(column: pl.Series) -> bool:
+    codes = column.to_physical()
+    return not codes.has_nulls() and codes.min() == codes.max()
 
 
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:

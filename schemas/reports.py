@@ -128,11 +128,9 @@ def shaped(name: str, table: pl.DataFrame | None = None) -> pl.DataFrame:
     for column, kind in known.items():
         asked = [other for other in table.columns if other not in known and find_metric(other)]
         for one in asked if column == _METRICS else [column]:
-            if one in table.columns:
-                columns.append(table[one].cast(kind))
-            else:
-                columns.append(pl.Series(one, dtype=kind).clear(table.height))
-    return pl.DataFrame(columns)
+            given = pl.col(one) if one in table.columns else pl.lit(None)
+            columns.append(given.cast(kind).alias(one))
+    return table.select(columns).head(table.height) if table.width else pl.select(columns).clear()
 
 
 def report_schema(name: str, columns: Sequence[str]) -> pa.DataFrameSchema:

@@ -71,7 +71,7 @@ def slice_key(slicing: Sequence[str], columns: Sequence[Coded], height: int) -> 
                 codes, used = kept.codes, kept.values.to_numpy()
         places = [*(place[used // width] for place in places), used % width]
         size = len(used)
-    values = [column.values.gather(at) for column, at in zip(columns, places, strict=True)]
+    values = [column.values[at] for column, at in zip(columns, places, strict=True)]
     return Coded(codes, slices.encode(tuple(slicing), values))
 
 
@@ -98,7 +98,7 @@ def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -
     if prod(sizes) <= max(4 * prod(shape), 2**16):
         packed = _pack([key.codes for key in keys], sizes, shape).ravel()
         rows = _bincount(packed, prod(sizes))
-        cells = np.flatnonzero(rows)
+        cells = np.flatnonzero(rows > 0)
         # Of no rows at all, bincount gives integers.
         sums = {
             n: np.bincount(packed, w, len(rows))[cells].astype(float) for n, w in weights.items()
@@ -121,7 +121,7 @@ def _tabulate(keys: list[Coded], weight: Array | None, shape: tuple[int, ...]) -
         places = [table.get_column(str(index), default=None) for index in range(len(keys))]
         table = table.drop(list(varying))
     columns = [
-        key.values.gather(at) if at is not None else _repeated(key.values, table.height)
+        key.values[at] if at is not None else _repeated(key.values, table.height)
         for key, at in zip(keys, places, strict=True)
     ]
     return pl.DataFrame([*columns, *table])
