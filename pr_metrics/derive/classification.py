@@ -1,8 +1,9 @@
 """The measures of binary, multiclass, multilabel and regression tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -18,11 +19,15 @@ from pr_metrics.derive.curves import curve_values
 from pr_metrics.derive.measures import Cut
 from pr_metrics.derive.paired import paired_columns
 from pr_metrics.derive.sheet import Sheet, averages_of
-from pr_metrics.derive.thresholds import chosen_among
+from pr_metrics.derive.thresholds import best, chosen_among
 from pr_metrics.derive.uncertainty import EVIDENCE
 from pr_metrics.limits import enforce_report_size
 from pr_metrics.plan import Plan, class_key
 from pr_metrics.tally import Tally, is_counted, models_in, of_model
+
+_ROWS_AT_ONCE = 2**16
+"""Of the report, so that what is computed on the way stays in the processor's cache."""
+_EVERY_SLICE = slice(None)
 
 
 class Classification:
@@ -73,8 +78,9 @@ class Classification:
             is_curve = metric.needs == "scores"
             found = curve_values(curves, bare, metric) if is_curve else bare.values(metric)
             columns["value"] = np.where(np.isnan(found), np.nan, columns["value"])
-        columns["measured_on"] = basis.measured_on(metric, self._slice_rows(model))
-        table = self._frame(model, columns | {"support": basis.support()})
+        rows = self._slice_rows(model)
+        columns["measured_on"] = basis.measured_on(metric, rows)
+        table = self._frame(rows, columns | {"support": basis.support()})
         return table.with_columns(pl.col("measured_on").cast(pl.Int64))
 
     def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None:
@@ -95,7 +101,7 @@ class Classification:
             name: after.joined(array[:, :classes, None], list(array[:, classes:].T[..., None]))
             for name, array in found.items()
         }
-        table = self._frame(model, columns).drop(*slices.SLICE_KEYS, "rows")
+        table = self._frame(self._slice_rows(model), columns).drop(*slices.SLICE_KEYS, "rows")
         return table.with_columns(pl.col("^only_.*$").cast(pl.Int64), freedom=pl.lit(np.inf))
 
     def _tables_of(self, model: str) -> dict[str, pl.DataFrame]:
@@ -112,19 +118,33 @@ class Classification:
         decision = self._at(model, None)
         curve = self._sheet(model, thresholds) if len(thresholds) else None
         sheets = [sheet for sheet in (decision, curve) if sheet]
-        blocks = [self._metric_columns(sheet) for sheet in sheets]
-        cuts = [[np.nan] if sheet.thresholds is None else sheet.thresholds for sheet in sheets]
-        f1 = blocks[-1]["f1"][..., np.isin(thresholds, among)] if curve else None
-        found["summary"] = self._frame(model, self._summary_columns(model, f1, among)).drop("key")
+        rows, width = self._slice_rows(model), len(self._classes) + len(self._averages)
+        step = max(_ROWS_AT_ONCE // (width * (len(thresholds) + 1)), 1)
+        parts = [slice(start, start + step) for start in range(0, len(rows), step)]
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            pieces = list(pool.map(partial(self._metrics_within, sheets, rows, among), parts))
+        metrics, best_f1, thresholds_of_best = zip(*pieces, strict=True)
         columns = {
-            name: np.concatenate([block.pop(name) for block in blocks], axis=-1)
-            for name in list(blocks[0])
+            "best_f1": np.concatenate(best_f1)[..., None],
+            "best_f1_threshold": np.concatenate(thresholds_of_best)[..., None],
         }
-        columns["threshold"] = np.broadcast_to(np.concatenate(cuts), columns["f1"].shape)
-        found["metrics"] = self._frame(model, columns).drop("key")
+        found["summary"] = self._frame(rows, columns | self._summary_columns(model)).drop("key")
+        found["metrics"] = pl.concat(metrics, rechunk=False)
         if decision:
             found["confusion"] = confusion(decision, self._slices, self._classes)
         return found
+
+    def _metrics_within(
+        self, sheets: Sequence[Sheet], rows: Array, among: Array, part: slice
+    ) -> tuple[pl.DataFrame, Array, Array]:
+        """The table of some of the slices, their best F1, and where `among` that is."""
+        blocks = [self._metric_columns(sheet.within(part)) for sheet in sheets]
+        columns = {name: np.concatenate([one[name] for one in blocks], -1) for name in blocks[0]}
+        cuts = np.concatenate([[np.nan] if s.thresholds is None else s.thresholds for s in sheets])
+        columns["threshold"] = np.broadcast_to(cuts, columns["f1"].shape)
+        listed = np.isin(cuts, among)
+        table = self._frame(rows, columns, part).drop("key")
+        return table, *best(columns["f1"][..., listed], cuts[listed])
 
     def _metric_columns(self, sheet: Sheet) -> dict[str, Array]:
         columns = sheet.cells() | {"support": sheet.support()}
@@ -136,14 +156,9 @@ class Classification:
             columns[f"{name}_low"], columns[f"{name}_high"] = bounds
         return columns
 
-    def _summary_columns(self, model: str, f1: Array | None, among: Array) -> dict[str, Array]:
+    def _summary_columns(self, model: str) -> dict[str, Array]:
         sheet = self._any_sheet(model)
-        best = threshold = sheet.joined(np.array(np.nan))
-        if f1 is not None and len(among):
-            place = np.nan_to_num(f1, nan=-1).argmax(axis=-1, keepdims=True)
-            best = np.take_along_axis(f1, place, axis=-1)
-            threshold = np.where(np.isnan(best), np.nan, among[place])
-        columns = {"support": sheet.support(), "best_f1": best, "best_f1_threshold": threshold}
+        columns = {"support": sheet.support()}
         for entry in map(metric, self.plan.report.metrics):
             if entry.needs == "scores":
                 columns[entry.name] = curve_values(self._of[model].get("curves"), sheet, entry)
@@ -210,10 +225,12 @@ class Classification:
             :, 0, 0
         ]
 
-    def _frame(self, model: str, columns: Mapping[str, Array]) -> pl.DataFrame:
+    def _frame(
+        self, slice_rows: Array, columns: Mapping[str, Array], part: slice = _EVERY_SLICE
+    ) -> pl.DataFrame:
         """The arrays as a table, less the slices that the model has no row in."""
         count, width, cuts = next(iter(columns.values())).shape
-        rows = self._slice_rows(model).astype(np.int64)
+        rows = slice_rows[part].astype(np.int64)
         owners = pl.DataFrame(
             {
                 "class": [*self._classes, *[None] * len(self._averages)],
@@ -225,6 +242,6 @@ class Classification:
         numbers = [
             pl.Series(name, array.ravel(), nan_to_null=True) for name, array in columns.items()
         ]
-        keys = slices.repeated(self._slices.with_columns(rows=rows), width * cuts)
+        keys = slices.repeated(self._slices[part].with_columns(rows=rows), width * cuts)
         table = pl.DataFrame([*keys, *owners[of_owner], *numbers])
         return table if rows.all() else table.filter(pl.col("rows") > 0)

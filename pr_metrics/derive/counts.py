@@ -17,38 +17,49 @@ class Counts:
     weight: Cells
     rows: Cells
     squares: Cells
+    typical: tuple[Array, Array]
+    """What one more row of the class, or of the rest, would weigh in each slice."""
 
     @classmethod
     def of(cls, table: pl.DataFrame, cells: Callable[[str], Cells]) -> "Counts":
         """`cells` makes the arrays from one of the table's sums."""
         rows = cells("rows")
         if "weight" not in table.columns:
-            return cls(rows, rows, rows)
+            return cls(rows, rows, rows, _typical(rows, rows))
         # Subtracting sums of weights leaves crumbs where no row is.
         weight, squares = (
             {name: np.maximum(sums, 0) * (rows[name] > 0) for name, sums in cells(column).items()}
             for column in ("weight", "weight_squared")
         )
-        return cls(weight, rows, squares)
+        return cls(weight, rows, squares, _typical(weight, squares))
 
     @property
     def is_weighted(self) -> bool:
         return self.weight is not self.rows
 
-    def typical_weights(self) -> tuple[Array, Array]:
-        """What one more row of the class, or of the rest, would weigh in each slice."""
-        found = []
-        for first, second in (("tp", "fn"), ("fp", "tn")):
-            squares, weight = (
-                sums[first][..., :1] + sums[second][..., :1] for sums in (self.squares, self.weight)
-            )
-            typical = divide(squares, weight)
-            found.append(np.where(np.isnan(typical), typical[:1], typical))
-        true, other = found
-        return (
-            np.nan_to_num(np.where(np.isnan(true), other, true), nan=1),
-            np.nan_to_num(np.where(np.isnan(other), true, other), nan=1),
+    def within(self, part: slice) -> "Counts":
+        """Of some of the slices."""
+        weight, rows, squares = (
+            {name: sums[part] for name, sums in cells.items()}
+            for cells in (self.weight, self.rows, self.squares)
         )
+        true, other = self.typical
+        return Counts(
+            weight if self.is_weighted else rows, rows, squares, (true[part], other[part])
+        )
+
+
+def _typical(weight: Cells, squares: Cells) -> tuple[Array, Array]:
+    """A slice without such rows takes the overall slice's."""
+    found = []
+    for first, second in (("tp", "fn"), ("fp", "tn")):
+        typical = divide(*(s[first][..., :1] + s[second][..., :1] for s in (squares, weight)))
+        found.append(np.where(np.isnan(typical), typical[:1], typical))
+    true, other = found
+    return (
+        np.nan_to_num(np.where(np.isnan(true), other, true), nan=1),
+        np.nan_to_num(np.where(np.isnan(other), true, other), nan=1),
+    )
 
 
 class Axes:
@@ -58,6 +69,13 @@ class Axes:
         self._slices = slices
         self._classes = pl.Series(classes, dtype=pl.Categorical)
         self.shape = len(slices), len(classes)
+
+    def within(self, part: slice) -> "Axes":
+        return Axes(self._slices[part], self._classes.to_list())
+
+    def holds(self) -> pl.Expr:
+        """Whether a tally's row is of one of these slices."""
+        return pl.col("slice").is_in(self._slices.implode())
 
     def slice_of(self, table: pl.DataFrame) -> Array:
         return _places(table["slice"], self._slices)

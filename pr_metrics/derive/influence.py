@@ -20,7 +20,7 @@ def gradient(metric: Metric, cells: Cells) -> dict[str, Array]:
 
 
 def class_evidence(metric: Metric, counts: Counts) -> dict[str, Array]:
-    true, other = counts.typical_weights()
+    true, other = counts.typical
     typical = {"tp": true, "fn": true, "abstained": true, "fp": other, "tn": other}
     if metric.formula:
         slope = gradient(metric, counts.weight)
@@ -80,7 +80,7 @@ def influences(metric: Metric, averaging: Averaging) -> list[Influence]:
             {name: slope * macro for name, slope in own.items()},
             {name: own[name] * weighted + (shift if name in ("tp", "fn") else 0) for name in own},
         ]
-    typical = averaging.counts.typical_weights()[0][..., 0]
+    typical = averaging.counts.typical[0][..., 0]
     occurs = averaging.support[..., 0] > 0
     return [_influence(slope, typical * occurs) for slope in slopes]
 

@@ -7,10 +7,10 @@ import polars as pl
 from pr_metrics.catalog import Metric, metric
 from pr_metrics.config.gates import Floor, OperatingPoint
 from pr_metrics.derive.measures import Cut, Measures
+from pr_metrics.derive.thresholds import ROUNDING
 from pr_metrics.derive.uncertainty import EVIDENCE
 
 _KEYS = ("model", "slice_by", "slice_values", "class", "average")
-_ROUNDING = 1e-12
 
 
 def operating_points(measures: Measures, points: Sequence[OperatingPoint]) -> pl.DataFrame:
@@ -24,23 +24,24 @@ def operating_points(measures: Measures, points: Sequence[OperatingPoint]) -> pl
     tables = []
     for point in points:
         floors = [
-            pl.col(name) >= least - _ROUNDING for name, least in (point.at_least or {}).items()
+            pl.col(name) >= least - ROUNDING for name, least in (point.at_least or {}).items()
         ]
         allowed = rows.with_columns(value=_aim(point)).filter(
             pl.col("value").is_not_null(), *floors
         )
         # Of equally good thresholds, that with the best F1, then the lowest.
-        ranked = allowed.sort(
-            [pl.col("value").round(12), "f1", "threshold"],
-            descending=[point.costs is None, True, False],
-            nulls_last=True,
-        )
-        best = ranked.unique("group", keep="first").select(
-            "group", "threshold", "value", "precision", "recall", "f1"
-        )
+        aim = -pl.col("value") if point.costs else pl.col("value")
+        equals = allowed.filter(_is_highest(aim)).filter(_is_highest(pl.col("f1").fill_null(-1)))
+        lowest = equals.sort("threshold").unique("group", keep="first")
+        best = lowest.select("group", "threshold", "value", "precision", "recall", "f1")
         table = expected.join(best, on="group", how="left", maintain_order="left")
         tables.append(table.drop("group").with_columns(point=pl.lit(point.name)))
     return pl.concat(tables)
+
+
+def _is_highest(value: pl.Expr) -> pl.Expr:
+    highest = value.max().over("group")
+    return value >= highest - ROUNDING * highest.abs().clip(1)
 
 
 def _aim(point: OperatingPoint) -> pl.Expr:

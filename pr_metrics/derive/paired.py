@@ -65,7 +65,7 @@ def _by_class(
     squares, rows = _eight_cells(pairs, axes, squares_column), _eight_cells(pairs, axes, "rows")
     counts = models[1].counts
     squares[0, 0, 0] = np.maximum(counts.squares["tn"][..., 0] - squares[0, 1, 0], 0)
-    typical = [weight[..., 0] for weight in counts.typical_weights()[::-1]]
+    typical = [weight[..., 0] for weight in counts.typical[::-1]]
     variance, step = np.zeros(axes.shape), np.zeros(axes.shape)
     for true, old, new in product((0, 1), repeat=3):
         influence = (after[_CELL[true, new]] - scale * before[_CELL[true, old]])[..., 0]

@@ -9,9 +9,9 @@ import polars as pl
 from pr_metrics import slices
 from pr_metrics.catalog import ALWAYS, Array, Metric, divide, metric
 from pr_metrics.derive.measures import ROW_KEYS, Cut
-from pr_metrics.derive.retrieval_cutoffs import best, sensitivity
+from pr_metrics.derive.retrieval_cutoffs import sensitivity
 from pr_metrics.derive.retrieval_queries import AVERAGES, AtCuts, Mean, QueryTable
-from pr_metrics.derive.thresholds import chosen_among
+from pr_metrics.derive.thresholds import best, chosen_among
 from pr_metrics.derive.uncertainty import EVIDENCE, wilson
 from pr_metrics.limits import enforce
 from pr_metrics.plan import Plan

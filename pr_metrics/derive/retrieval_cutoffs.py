@@ -4,17 +4,10 @@ import numpy as np
 
 from pr_metrics.catalog import Array, divide
 from pr_metrics.derive.retrieval_queries import QueryTable
+from pr_metrics.derive.thresholds import best, best_place
 
 _SPREAD = {"cutoff_min": 0, "cutoff_q1": 0.25, "cutoff_median": 0.5, "cutoff_q3": 0.75}
 _SPREAD |= {"cutoff_max": 1}
-
-
-def best(f1: Array, among: Array) -> tuple[Array, Array]:
-    """Each row's best F1 and its cut-off, the lowest of equally good ones."""
-    if not len(among):
-        return np.full(len(f1), np.nan), np.full(len(f1), np.nan)
-    value = f1[np.arange(len(f1)), place := _best_place(f1)]
-    return value, np.where(np.isnan(value), np.nan, among[place])
 
 
 def sensitivity(
@@ -27,7 +20,7 @@ def sensitivity(
     f1 = np.nan_to_num(f1)[table.query_of]
     own_f1, own = best(f1, among)
     own[own_f1 == 0] = np.nan
-    common = _best_place(divide(table.summed(f1), table.sizes[:, None]))
+    common = best_place(divide(table.summed(f1), table.sizes[:, None]))
     at_common = f1[np.arange(len(f1)), common[table.slice_of]]
     members = {
         "best_f1": own_f1,
@@ -37,11 +30,6 @@ def sensitivity(
     means = {name: table.summed(values) / table.sizes for name, values in members.items()}
     means["best_cutoff"] = np.where(means["best_f1"] > 0, among[common], np.nan)
     return members | {"best_cutoff": own}, means | _spread(table, own)
-
-
-def _best_place(f1: Array) -> Array:
-    # Rounded, so that the order of a sum does not choose between equals.
-    return np.nan_to_num(f1, nan=-1).round(12).argmax(axis=1)
 
 
 def _spread(table: QueryTable, cutoffs: Array) -> dict[str, Array]:

@@ -4,7 +4,7 @@ The report rows of a slice are its classes, then its averages.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,18 @@ class Sheet:
     shapes: pl.DataFrame | None
     decisions: pl.DataFrame | None
     """The label and prediction of each row, where there is one cut and it gives one class."""
+
+    def within(self, part: slice) -> "Sheet":
+        """Of some of the slices."""
+        axes = self.axes.within(part)
+        if axes.shape == self.axes.shape:
+            return self
+        shapes, decisions = (
+            None if table is None else table.filter(axes.holds())
+            for table in (self.shapes, self.decisions)
+        )
+        averaging = replace(self.averaging, counts=self.averaging.counts.within(part))
+        return Sheet(averaging, axes, self.thresholds, self.rule, shapes, decisions)
 
     def joined(self, per_class: Array, averages: Sequence[Array] = ()) -> Array:
         """Averages that are not given are undefined."""

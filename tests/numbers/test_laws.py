@@ -184,12 +184,29 @@ def test_the_ways_for_large_tables_agree_with_those_for_small(task, tmp_path, mo
     monkeypatch.setattr("pr_metrics.slices._FEW_ROWS", 0)
     monkeypatch.setattr("pr_metrics.tally._FEW_ROWS", 0)
     monkeypatch.setattr("pr_metrics.tally._MERGE_AT", 1000)
-    monkeypatch.setattr("pr_metrics.tally._CELLS_PER_ROW", 2000)
+    monkeypatch.setattr("pr_metrics.derive.classification._ROWS_AT_ONCE", 5000)
     monkeypatch.setattr("pr_metrics.passes.areas._STRETCH", 50)
     monkeypatch.setattr(parts, "_LEAST_BYTES", 1)
     for number, piece in enumerate(table.iter_slices(1000)):
         write(tmp_path / f"{number}.parquet", piece)
     assert_same_reports(expected, evaluate(tmp_path, **keys), ALL)
+
+
+def test_of_equally_good_thresholds_the_lowest_wins_however_the_weights_round():
+    # In every slice, 0.2 and 0.8 have the same F1 and the same cost.
+    rows = pl.DataFrame({"label": [1, 0, 0, 1], "score": [0.9, 0.6, 0.6, 0.3]})
+    weights = pl.DataFrame({"weight": np.random.default_rng(0).random(60) * 1e6})
+    points = [{"best": "f1"}, {"costs": {"false_alarm": 0.1, "miss": 0.2}}]
+    result = evaluate(
+        rows.join(weights.with_row_index("g"), how="cross"),
+        columns={"label": "label", "score": "score", "weight": "weight"},
+        slices=["g"],
+        thresholds=[0.2, 0.8],
+        operating_points=points,
+    )
+    positive = pl.col("class") == "1"
+    assert set(result.summary.filter(positive)["best_f1_threshold"]) == {0.2}
+    assert set(result.operating_points.filter(positive)["threshold"]) == {0.2}
 
 
 def test_a_file_with_no_class_at_all_owes_its_true_negatives(tmp_path):
