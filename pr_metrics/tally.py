@@ -24,7 +24,7 @@ Tally = dict[str, pl.DataFrame]
 SUMS = ("rows", "weight", "weight_squared")
 """Where rows have no weights, a table has `rows` alone until `with_weights`."""
 
-_MERGE_AT = 3_000_000
+_MERGE_AT = 500_000
 _FEW_ROWS = 50_000
 
 
@@ -78,15 +78,16 @@ def _summed(table: pl.DataFrame) -> pl.DataFrame:
     if table.height <= _FEW_ROWS:
         return table.group_by(keys).sum()
     # Most keys have one value, and hashing them would double the time.
-    same = {key: pl.lit(table[key][0], table[key].dtype) for key in keys if _is_one(table[key])}
+    same = {key: pl.lit(table[key][0], table[key].dtype) for key in keys if is_one(table[key])}
     rows, varying = table.lazy().drop(same), [key for key in keys if key not in same]
     summed = rows.group_by(varying).sum() if varying else rows.sum()
     return summed.collect(engine="streaming").with_columns(**same).select(table.columns)
 
 
-def _is_one(column: pl.Series) -> bool:
+def is_one(column: pl.Series) -> bool:
+    """Whether every row holds the same value."""
     codes = column.to_physical()
-    return not codes.has_nulls() and codes.min() == codes.max()
+    return len(codes) > 0 and not codes.has_nulls() and codes.min() == codes.max()
 
 
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
-from pr_metrics.tally import Tally
+from pr_metrics.tally import Tally, is_one
 
 _HEADER = "header.json"
 
@@ -20,11 +20,13 @@ class DamagedError(Exception):
 
 def pack(header: Mapping[str, Any], tables: Tally) -> bytes:
     buffer = BytesIO()
+    constants = {name: _constants(table) for name, table in tables.items()}
     with ZipFile(buffer, "w") as bundle:
-        bundle.writestr(_HEADER, json.dumps({**header, "tables": list(tables)}))
+        bundle.writestr(_HEADER, json.dumps({**header, "tables": constants}))
         for name, table in tables.items():
             content = BytesIO()
-            table.write_ipc_stream(content, compression="lz4")
+            varying = [column for column in table if constants[name][column.name] is None]
+            pl.DataFrame(varying).write_ipc_stream(content, compression="lz4")
             bundle.writestr(f"{name}.arrows", content.getbuffer())
     return buffer.getvalue()
 
@@ -33,7 +35,28 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Tally]:
     try:
         with ZipFile(BytesIO(data)) as bundle:
             header = json.loads(bundle.read(_HEADER))
-            names = header.pop("tables")
-            return header, {n: pl.read_ipc_stream(bundle.read(f"{n}.arrows")) for n in names}
+            return header, {
+                name: _with_constants(pl.read_ipc_stream(bundle.read(f"{name}.arrows")), constants)
+                for name, constants in header.pop("tables").items()
+            }
     except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError, zlib.error) as error:
         raise DamagedError(str(error)) from None
+
+
+def _constants(table: pl.DataFrame) -> dict[str, str | None]:
+    """Every column, with its text where all rows share one. The header holds that once."""
+    return {
+        column.name: column[0] if column.dtype == pl.Categorical and is_one(column) else None
+        for column in table
+    }
+
+
+def _with_constants(table: pl.DataFrame, constants: Mapping[str, str | None]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [
+            table[name]
+            if text is None
+            else pl.Series(name, [text], pl.Categorical).new_from_index(0, table.height)
+            for name, text in constants.items()
+        ]
+    )
