@@ -90,7 +90,8 @@ def _frames(
         try:
             with _reading(source):
                 for frame in _read_one(source, wanted, span, categories):
-                    frame = frame.with_columns(pl.lit(index, pl.UInt32).alias(FILE))
+                    file = pl.Series(FILE, [index], pl.UInt32).new_from_index(0, frame.height)
+                    frame = frame.hstack([file])
                     frame = with_hive_keys(frame, [source], None, wanted.columns, _time(wanted))
                     if problems := _lacking(source, frame, wanted):
                         for problem in problems:
@@ -132,10 +133,7 @@ def _read_one(
     if reader := _row_reader(source):
         frames = reader.read(source, wanted.options, wanted.columns, wanted.numeric)
     else:
-        names = columnar.header(source)
-        # With no wanted column the rows still count, so that the lack is reported.
-        columns = match_columns(names, wanted.columns) or {name: name for name in names[:1]}
-        frames = columnar.read(source, columns, span, wanted.batch_rows, categories)
+        frames = columnar.read(source, wanted.columns, span, wanted.batch_rows, categories)
     return (frame for frame in frames if frame.height)
 
 

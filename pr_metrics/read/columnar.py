@@ -1,12 +1,14 @@
 """Parquet and Arrow IPC files, and tables in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 import polars as pl
 
 from pr_metrics import storage
+from pr_metrics.read.coded import own_categories
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
 
@@ -35,14 +37,14 @@ def row_groups(source: Source) -> list[int]:
 
 
 def read(
-    source: Source, columns: dict[str, str], span: Span | None, rows: int, categories: Categories
+    source: Source, wanted: Sequence[str], span: Span | None, rows: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
-    """Batches of about `rows`. `columns` maps each wanted name to the file's."""
+    """Batches of about `rows`, with the wanted columns that the file has."""
     if source.format == "parquet" and source.frame is None and not is_small_parquet(source):
-        frames = _by_row_groups(source, columns, span, rows, categories)
+        frames = _by_row_groups(source, wanted, span, rows, categories)
     else:
         scan = _scan(source)
-        frames = _slices(scan.select(_selected(scan, columns, categories)), span, rows)
+        frames = _slices(scan.select(_selected(scan, wanted, categories)), span, rows)
     start = span[0] if span else 0
     for frame in frames:
         yield frame.with_row_index(ROW, (start + 1) % 2**32)
@@ -60,10 +62,9 @@ def read_together(
     """Many small local Parquet files in one scan. Raises where their schemas differ."""
     paths = [source.path for source in sources]
     scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False, include_file_paths=file)
-    columns = match_columns(scan.collect_schema().names(), wanted)
     frame = (
         scan.select(
-            *_selected(scan, columns, categories),
+            *_selected(scan, wanted, categories),
             pl.col(file).cast(pl.Enum(paths)).to_physical().cast(pl.UInt32),
         )
         .with_row_index(ROW, 1)
@@ -83,14 +84,19 @@ def literal(name: str) -> str:
     return name
 
 
-def _selected(scan: pl.LazyFrame, columns: dict[str, str], categories: Categories) -> list[pl.Expr]:
+def _matched(names: list[str], wanted: Sequence[str]) -> dict[str, str]:
+    """With no wanted column the rows still count, so that the lack is reported."""
+    return match_columns(names, wanted) or {name: name for name in names[:1]}
+
+
+def _selected(scan: pl.LazyFrame, wanted: Sequence[str], categories: Categories) -> list[pl.Expr]:
     """A cast within the scan codes a Parquet dictionary once, where a later one codes each row."""
     schema, selected = scan.collect_schema(), []
-    for wanted, name in columns.items():
+    for alias, name in _matched(schema.names(), wanted).items():
         column = pl.col(literal(name))
-        if wanted in categories and schema[name] in (pl.String, pl.Categorical, pl.Enum):
-            column = column.cast(categories[wanted])
-        selected.append(column.alias(wanted))
+        if alias in categories and schema[name] in (pl.String, pl.Categorical, pl.Enum):
+            column = column.cast(categories[alias])
+        selected.append(column.alias(alias))
     return selected
 
 
@@ -122,37 +128,44 @@ def _parquet_file(source: Source, **options: Any) -> Any:
 
 
 def _by_row_groups(
-    source: Source, columns: dict[str, str], span: Span | None, most: int, categories: Categories
+    source: Source, wanted: Sequence[str], span: Span | None, most: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
     for start, rows, groups in _runs(row_groups(source), span, most):
         if rows > 2 * most or storage.is_remote(source.path):
-            yield from _streamed(source, columns, groups, most, categories)
+            yield from _streamed(source, wanted, groups, most, categories)
             continue
-        scan = _scan(source).slice(start, rows)
-        frame = scan.select(_selected(scan, columns, categories)).collect()
+        scan, frame = _scan(source).slice(start, rows), None
+        # Codes of one byte are quicker. They may run out, and no other batch can share them.
+        if categories and rows >= most // 2:
+            narrow = {name: own_categories(pl.UInt8) for name in categories}
+            with suppress(pl.exceptions.ComputeError):
+                frame = scan.select(_selected(scan, wanted, narrow)).collect()
+        if frame is None:
+            frame = scan.select(_selected(scan, wanted, categories)).collect()
         if frame.height != rows:
             raise ValueError(f"its footer promises {rows:,} rows, and {frame.height:,} are there")
         yield frame
 
 
 def _streamed(
-    source: Source, columns: dict[str, str], groups: list[int], most: int, categories: Categories
+    source: Source, wanted: Sequence[str], groups: list[int], most: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
     """polars holds a whole row group, however large. pyarrow reads it piece by piece."""
     plain = _parquet_file(source)
+    columns = _matched(plain.schema_arrow.names, wanted)
     schema = pl.DataFrame(plain.schema_arrow.empty_table().select([*set(columns.values())])).schema
     texts = {name for name in schema if schema[name] in (pl.String, pl.Categorical)}
-    texts -= {name for wanted, name in columns.items() if wanted not in categories}
+    texts -= {name for alias, name in columns.items() if alias not in categories}
     file = _parquet_file(source, metadata=plain.metadata, read_dictionary=list(texts))
     for batch in file.iter_batches(most, groups, schema.names()):
         yield pl.DataFrame(
             [
-                pl.Series(wanted, batch[name].dictionary, pl.String)
-                .cast(categories[wanted])
+                pl.Series(alias, batch[name].dictionary, pl.String)
+                .cast(categories[alias])
                 .gather(pl.Series(batch[name].indices))
                 if name in texts
-                else pl.Series(wanted, batch[name])
-                for wanted, name in columns.items()
+                else pl.Series(alias, batch[name])
+                for alias, name in columns.items()
             ]
         )
 

@@ -218,3 +218,17 @@ def test_a_file_with_no_class_at_all_owes_its_true_negatives(tmp_path):
     result = evaluate(nothing, "multilabel", classes=["a"], models=models, baseline="other")
     assert row(result.metrics, "a", model="other")["tn"] == 2
     assert findings(nothing, "multilabel")["check"].to_list() == ["any_class"]
+
+
+@pytest.mark.parametrize("values", [254, 255, 256, 257])
+def test_a_large_file_may_outgrow_codes_of_one_byte_midway(values, tmp_path):
+    rng, rows = np.random.default_rng(0), 2**20
+    names = pl.Series([None, 'a "b" \\ \n\x00\x7f é', *map(str, range(values - 1))])
+    picked = np.concatenate([rng.integers(0, 3, rows), rng.integers(0, len(names), rows)])
+    table = pl.DataFrame({"g": names[picked], "label": rng.random(2 * rows) < 0.5, "score": 0.7})
+    table.write_parquet(tmp_path / "all.parquet", row_group_size=rows)
+    columns = {"label": "label", "score": "score"}
+    result = evaluate(tmp_path / "all.parquet", columns=columns, slices=["g"], thresholds=[0.5])
+    micro = result.metrics.filter(pl.col("slice") != "overall", average="micro", threshold=0.5)
+    counted = micro.select(pl.col("slice_values").list.first(), "rows")
+    assert dict(counted.rows()) == dict(table["g"].value_counts().rows())
