@@ -39,8 +39,7 @@ class LocalRunner:
         return work()
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
-        # One more than the cores, since a thread waits while polars decodes.
-        threads = min(pl.thread_pool_size(), 8) + 1
+        threads = min(pl.thread_pool_size(), 8)
         waiting = iter(jobs)
         running: dict[Future[Tally], Job] = {}
         with ThreadPoolExecutor(threads) as pool:

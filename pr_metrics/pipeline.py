@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -92,11 +93,14 @@ def conclude(
     if output := config["output"]:
         from pr_metrics.render.page import page
 
-        history = history_of(result)
-        files = {f"{name}.parquet": to_parquet(table) for name, table in tables.items()}
-        files |= tally_files(datasets) if result.manifest["status"] != "invalid" else {}
-        recent = pl.concat([trend(output, config["name"]), history.filter(OVERALL)])
-        files["report.html"] = page(result, recent).encode()
+        with ThreadPoolExecutor(1) as pool:
+            # polars encodes the tables while Python builds the page.
+            encoded = pool.map(to_parquet, tables.values())
+            history = history_of(result)
+            recent = pl.concat([trend(output, config["name"]), history.filter(OVERALL)])
+            files = {"report.html": page(result, recent).encode()}
+            files |= tally_files(datasets) if result.manifest["status"] != "invalid" else {}
+            files |= {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
         files["history.parquet"] = to_parquet(history)
         write_run(output, result.manifest, files)
     return result

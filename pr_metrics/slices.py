@@ -1,5 +1,6 @@
 """Slices: their keys in a tally, their names in a report, and rolling them up."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ SLICE_KEYS = ("slice", "slice_by", "slice_values")
 _FEW_ROWS = 20_000
 _TEXTS = pl.List(pl.String)
 _KEY = pl.Struct({"slice_by": _TEXTS, "slice_values": _TEXTS})
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 OVERALL = '{"slice_by":[],"slice_values":[]}'
 
 
@@ -37,13 +39,10 @@ def container(slicing: Sequence[str], counted: Sequence[Sequence[str]]) -> Slici
 
 def encode(slicing: Slicing, values: Sequence[pl.Series]) -> pl.Series:
     """The tally's key, which is JSON, for each row of `values`."""
-    if not slicing:
-        return pl.Series("slice", [OVERALL], pl.Categorical)
-    columns = pl.DataFrame({str(index): column for index, column in enumerate(values)})
-    key = pl.struct(
-        slice_by=pl.lit(list(slicing), _TEXTS), slice_values=pl.concat_list(pl.all())
-    ).struct.json_encode()
-    return columns.select(slice=key.cast(pl.Categorical)).to_series()
+    start = f'{{"slice_by":[{",".join(map(_quoted, slicing))}],"slice_values":['
+    cells = zip(*(map(_quoted, column.to_list()) for column in values), strict=True)
+    keys = [f"{start}{','.join(cell)}]}}" for cell in cells] if slicing else [OVERALL]
+    return pl.Series("slice", keys, pl.Categorical)
 
 
 def decode(keys: pl.Series) -> pl.DataFrame:

@@ -8,11 +8,8 @@ import numpy as np
 import polars as pl
 
 from pr_metrics import slices
-from pr_metrics.catalog import Array
+from pr_metrics.catalog import Array, in_chunks
 from pr_metrics.read.coded import Coded, without_unused
-
-_CHUNK = 2**17
-"""Rows at a time, so that the intermediate arrays stay in the processor's cache."""
 
 
 def flags(name: str, values: Array) -> Coded:
@@ -134,10 +131,9 @@ def _repeated(only: pl.Series, times: int) -> pl.Series:
 def _bincount(packed: Array, size: int) -> Array:
     if size <= 4:
         return np.array([np.count_nonzero(packed == cell) for cell in range(size)], np.int64)
-    step = max(_CHUNK, 4 * size)
-    rows = np.bincount(packed[:step], minlength=size)
-    for start in range(step, len(packed), step):
-        rows += np.bincount(packed[start : start + step], minlength=size)
+    rows = np.zeros(size, np.int64)
+    for chunk in in_chunks(packed):
+        np.add.at(rows, chunk.astype(np.intp), 1)
     return rows
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-import polars as pl
+import numpy as np
 
 from pr_metrics.count.mistakes import worst
 from pr_metrics.count.part import count_part
@@ -71,11 +71,12 @@ def _counted(
 
 def _within_limits(tallies: Iterable[Tally], plan: Plan) -> Iterator[Tally]:
     """Each part may be within the limits while all together are not."""
-    slices = pl.Series(dtype=pl.Categorical)
+    slices: set[int] = set()
     for tally in tallies:
         counted = (table for name, table in tally.items() if is_counted(name, table))
         if (smallest := min(counted, key=len, default=None)) is not None:
-            slices = pl.concat([slices, smallest["slice"].unique()]).unique()
+            codes = smallest["slice"].to_physical().to_numpy()
+            slices.update(np.flatnonzero(np.bincount(codes)).tolist())
             enforce(plan, "slices", len(slices), f"slices by {', '.join(plan.slice_columns)}")
             classes, thresholds = len(plan.classes or ()), len(plan.needs.thresholds)
             enforce_report_size(plan, len(slices), classes, thresholds)

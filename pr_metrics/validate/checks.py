@@ -69,10 +69,11 @@ def _witnesses(values: Coded | pl.Series) -> tuple[Any, ...]:
     then have the same witnesses, and share one call of pandera.
     """
     if isinstance(values, Coded):
-        return tuple(values.values.sort())
-    numbers = values.drop_nulls().to_numpy()
+        return tuple(sorted(values.values.to_list(), key=str))
+    has_nulls = values.has_nulls()
+    numbers = (values.drop_nulls() if has_nulls else values).to_numpy()
     extremes = [np.floor(numbers.min()), np.ceil(numbers.max())] if len(numbers) else []
-    return (*map(float, extremes), *([None] if values.has_nulls() else []))
+    return (*map(float, extremes), *([None] if has_nulls else []))
 
 
 @lru_cache(maxsize=256)

@@ -53,6 +53,8 @@ class Findings:
 
     def table(self) -> pl.DataFrame:
         """One row per file, column and check, errors first."""
+        if not self._rows:
+            return FINDINGS.to_frame()
         keys = ["file", "column", "check", "severity", "message"]
         examples = pl.col("examples").explode(empty_as_null=False).head(EXAMPLES)
         return (
