@@ -86,9 +86,10 @@ def constant(value: Any, dtype: Any = pl.String) -> Coded:
     return Coded(np.zeros(1, np.uint8), pl.Series([value], dtype=dtype))
 
 
-def own_categories(codes: type[pl.DataType] = pl.UInt32) -> pl.Categorical:
+def own_categories() -> pl.Categorical:
     """A type whose codes are small, since no other column shares them."""
-    return pl.Categorical(pl.Categories.random(_OWN, codes))
+    # Narrower codes are quicker, but polars corrupts its memory when a scan runs out of them.
+    return pl.Categorical(pl.Categories.random(_OWN))
 
 
 def code(column: pl.Series, may_list_more: bool = False) -> Coded:

@@ -1,14 +1,12 @@
 """Parquet and Arrow IPC files, and tables in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 import polars as pl
 
 from pr_metrics import storage
-from pr_metrics.read.coded import own_categories
 from pr_metrics.read.files import Source
 from pr_metrics.read.headers import ROW, match_columns
 
@@ -134,14 +132,8 @@ def _by_row_groups(
         if rows > 2 * most or storage.is_remote(source.path):
             yield from _streamed(source, wanted, groups, most, categories)
             continue
-        scan, frame = _scan(source).slice(start, rows), None
-        # Codes of one byte are quicker. They may run out, and no other batch can share them.
-        if categories and rows >= most // 2:
-            narrow = {name: own_categories(pl.UInt8) for name in categories}
-            with suppress(pl.exceptions.ComputeError):
-                frame = scan.select(_selected(scan, wanted, narrow)).collect()
-        if frame is None:
-            frame = scan.select(_selected(scan, wanted, categories)).collect()
+        scan = _scan(source).slice(start, rows)
+        frame = scan.select(_selected(scan, wanted, categories)).collect()
         if frame.height != rows:
             raise ValueError(f"its footer promises {rows:,} rows, and {frame.height:,} are there")
         yield frame

@@ -220,7 +220,7 @@ def test_a_file_with_no_class_at_all_owes_its_true_negatives(tmp_path):
     assert findings(nothing, "multilabel")["check"].to_list() == ["any_class"]
 
 
-@pytest.mark.parametrize("values", [254, 255, 256, 257])
+@pytest.mark.parametrize("values", [255, 256, 257, 10_000])
 def test_a_large_file_may_outgrow_codes_of_one_byte_midway(values, tmp_path):
     rng, rows = np.random.default_rng(0), 2**20
     names = pl.Series([None, 'a "b" \\ \n\x00\x7f é', *map(str, range(values - 1))])
