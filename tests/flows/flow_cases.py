@@ -66,12 +66,12 @@ def of_run(method, state):
 
 
 def task_runs(state, including):
-    """The server learns of task runs a moment after they end."""
+    """The server learns of task runs a moment after they end, and of their states later still."""
 
     def recorded():
         runs = {run.name: run for run in of_run("read_task_runs", state)}
-        ended = including <= set(runs) and all(run.state.is_final() for run in runs.values())
-        return ended and runs
+        ended = all(run.state and run.state.is_final() for run in runs.values())
+        return including <= set(runs) and ended and runs
 
     return servers.wait_for(recorded, f"the task runs {including}", seconds=60)
 
