@@ -4,6 +4,7 @@ python dev.py example        the Prefect flow on configs/example.yaml
 python dev.py test [ARGS]    the tests; ARGS go to pytest
 python dev.py bench [ARGS]   the benchmarks
 python dev.py lint           style, types and the direction of imports
+python dev.py setup          only installs what test and lint need
 """
 
 import hashlib
@@ -73,9 +74,9 @@ def main(command: str = "", *arguments: str) -> int:
     if command == "bench":
         install("bench")
         return run("python", "-m", "benchmarks", *arguments)
-    if command == "lint":
+    if command in ("lint", "setup"):
         install("lint,test")
-        return lint()
+        return lint() if command == "lint" else 0
     print(__doc__, file=sys.stderr)
     return 0 if command in ("-h", "--help") else 2
 
