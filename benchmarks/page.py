@@ -68,9 +68,9 @@ def run(bench):
             file, writing, opening = Path(folder) / "report.html", [], []
             for _ in range(bench.repeats):
                 start = time.perf_counter()
-                text = page(result, history)
+                content = page(result, history)
                 writing.append(time.perf_counter() - start)
-            file.write_text(text, encoding="utf-8")
+            file.write_bytes(content)
             for _ in range(bench.repeats):
                 tab = browser.new_page()
                 tab.goto(file.as_uri(), wait_until="commit")

@@ -59,8 +59,8 @@ def divide(top: Any, bottom: Any) -> Array:
         return np.true_divide(top, bottom)
 
 
-def in_chunks(values: Array, size: int = 2**16) -> Iterator[Array]:
-    """Views so small that what is computed from them stays in the processor's cache."""
+def in_chunks(values: Array, size: int = 2**18) -> Iterator[Array]:
+    """Small enough for the processor's cache, and so few that threads seldom wait for the lock."""
     return (values[start : start + size] for start in range(0, len(values), size))
 
 

@@ -98,7 +98,7 @@ def conclude(
             encoded = pool.map(to_parquet, tables.values())
             history = history_of(result)
             recent = pl.concat([trend(output, config["name"]), history.filter(OVERALL)])
-            files = {"report.html": page(result, recent).encode()}
+            files = {"report.html": page(result, recent)}
             files |= tally_files(datasets) if result.manifest["status"] != "invalid" else {}
             files |= {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
         files["history.parquet"] = to_parquet(history)

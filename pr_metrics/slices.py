@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ SLICE_KEYS = ("slice", "slice_by", "slice_values")
 _FEW_ROWS = 20_000
 _TEXTS = pl.List(pl.String)
 _KEY = pl.Struct({"slice_by": _TEXTS, "slice_values": _TEXTS})
-_quoted = json.JSONEncoder(ensure_ascii=False).encode
+_quoted = lru_cache(2**12)(json.JSONEncoder(ensure_ascii=False).encode)
 OVERALL = '{"slice_by":[],"slice_values":[]}'
 
 

@@ -87,7 +87,9 @@ def _summed(table: pl.DataFrame) -> pl.DataFrame:
 def is_one(column: pl.Series) -> bool:
     """Whether every row holds the same value."""
     codes = column.to_physical()
-    return len(codes) > 0 and not codes.has_nulls() and codes.min() == codes.max()
+    if not len(codes) or codes.has_nulls() or codes[0] != codes[-1]:
+        return False
+    return codes.min() == codes.max()
 
 
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:

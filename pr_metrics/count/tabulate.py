@@ -131,9 +131,11 @@ def _repeated(only: pl.Series, times: int) -> pl.Series:
 def _bincount(packed: Array, size: int) -> Array:
     if size <= 4:
         return np.array([np.count_nonzero(packed == cell) for cell in range(size)], np.int64)
-    rows = np.zeros(size, np.int64)
-    for chunk in in_chunks(packed):
-        np.add.at(rows, chunk.astype(np.intp), 1)
+    # Unlike np.add.at, bincount lets other threads run.
+    step = max(2**18, 4 * size)
+    rows = np.bincount(packed[:step], minlength=size)
+    for chunk in in_chunks(packed[step:], step):
+        rows += np.bincount(chunk, minlength=size)
     return rows
 
 

@@ -116,11 +116,12 @@ def _of_categories(column: pl.Series, dtype: pl.Categorical) -> Coded:
 
 def _code_range(column: pl.Series) -> Coded | None:
     numbers = column.cast(pl.UInt8) if column.dtype == pl.Boolean else column.to_physical()
-    low: Any = numbers.min()
-    high: Any = numbers.max()
-    if high - low >= 2**15 or numbers.dtype in (pl.Int128, pl.UInt128):
+    if numbers.dtype in (pl.Int128, pl.UInt128):
         return None
     codes = numbers.to_numpy()
+    low, high = int(codes.min()), int(codes.max())
+    if high - low >= 2**15:
+        return None
     if low:
         codes = (codes.astype(np.int16) if codes.itemsize == 1 else codes) - low
     codes = codes.view(np.int64) if codes.dtype == np.uint64 else codes

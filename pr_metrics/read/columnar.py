@@ -128,11 +128,12 @@ def _parquet_file(source: Source, **options: Any) -> Any:
 def _by_row_groups(
     source: Source, wanted: Sequence[str], span: Span | None, most: int, categories: Categories
 ) -> Iterator[pl.DataFrame]:
-    for start, rows, groups in _runs(row_groups(source), span, most):
+    sizes = row_groups(source)
+    for start, rows, groups in _runs(sizes, span, most):
         if rows > 2 * most or storage.is_remote(source.path):
             yield from _streamed(source, wanted, groups, most, categories)
             continue
-        scan = _scan(source).slice(start, rows)
+        scan = _scan(source) if rows == sum(sizes) else _scan(source).slice(start, rows)
         frame = scan.select(_selected(scan, wanted, categories)).collect()
         if frame.height != rows:
             raise ValueError(f"its footer promises {rows:,} rows, and {frame.height:,} are there")

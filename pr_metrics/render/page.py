@@ -28,7 +28,7 @@ _SCRIPTS = (
 )
 
 
-def page(result: Result, history: pl.DataFrame) -> str:
+def page(result: Result, history: pl.DataFrame) -> bytes:
     """The page of one run. `history` has the overall values of this and earlier runs."""
     has_curves = result.metrics["threshold"].count() or result.metrics["k"].count()
     has_charts = has_curves or (history["value"].count() and history["run_id"].n_unique() > 1)
@@ -51,7 +51,7 @@ def page(result: Result, history: pl.DataFrame) -> str:
         before, after = (half.substitute(parts).encode() for half in halves)
         if len(before) + len(library) + len(after) <= MOST_BYTES:
             break
-    return b"".join((before, library, after)).decode()
+    return b"".join((before, library, after))
 
 
 def _asset(name: str) -> str:

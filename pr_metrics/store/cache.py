@@ -7,6 +7,7 @@ serves while all of them do; `pass` is the result of a pass over exactly those f
 
 import os
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache
@@ -208,4 +209,4 @@ def _overlap(days: Sequence[float], window: Sequence[float]) -> tuple[float, flo
 def _version() -> str:
     """Of the code itself, since installs from git can differ under one version number."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest([pl.__version__, *(file.read_bytes() for file in files)])
+    return digest([pl.__version__, *(zlib.crc32(file.read_bytes()) for file in files)])
