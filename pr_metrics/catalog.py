@@ -15,6 +15,9 @@ Cells = Mapping[str, Array]
 CELLS = ("tp", "fp", "fn", "tn")
 ALWAYS = ("precision", "recall", "f1")
 
+CHUNK = 2**18
+"""Values at a time. More would leave the processor's cache; fewer make threads wait for the GIL."""
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -59,8 +62,7 @@ def divide(top: Any, bottom: Any) -> Array:
         return np.true_divide(top, bottom)
 
 
-def in_chunks(values: Array, size: int = 2**18) -> Iterator[Array]:
-    """Small enough for the processor's cache, and so few that threads seldom wait for the lock."""
+def in_chunks(values: Array, size: int = CHUNK) -> Iterator[Array]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pr_metrics import slices
-from pr_metrics.catalog import Array, in_chunks
+from pr_metrics.catalog import CHUNK, Array, in_chunks
 from pr_metrics.read.coded import Coded, without_unused
 
 
@@ -132,7 +132,7 @@ def _bincount(packed: Array, size: int) -> Array:
     if size <= 4:
         return np.array([np.count_nonzero(packed == cell) for cell in range(size)], np.int64)
     # Unlike np.add.at, bincount lets other threads run.
-    step = max(2**18, 4 * size)
+    step = max(CHUNK, 4 * size)
     rows = np.bincount(packed[:step], minlength=size)
     for chunk in in_chunks(packed[step:], step):
         rows += np.bincount(chunk, minlength=size)
