@@ -107,12 +107,13 @@ def _as_configured(config: Config, name: str, stored: dict[str, Counted]) -> Mea
 
 
 def _unpaired(gate: Gate, was: Plan, wanted: Plan) -> str | None:
-    if not (gate.compares and wanted.baseline) or was.task == "retrieval":
+    if not wanted.baseline or was.task == "retrieval":
         return None
     by_id = was.model_rows and was.columns.id
-    if wanted.baseline != was.baseline and (gate.evidence != "none" or by_id):
+    is_tested = gate.compares and gate.evidence != "none"
+    if wanted.baseline != was.baseline and (is_tested or by_id):
         return f"rows paired with {wanted.baseline}"
-    if gate.evidence != "none" and gate.threshold not in (None, *was.needs.pair_thresholds):
+    if is_tested and gate.threshold not in (None, *was.needs.pair_thresholds):
         return f"paired rows at the threshold {gate.threshold:g}"
     return None
 

@@ -72,6 +72,7 @@ def _rows(gate: Gate, kind: str, subject: Subject, config: Config) -> Iterator[R
     if baseline or not is_drop:
         table = against_limit(table, gate, entry, kind)
     may_lack = isinstance(config.baseline, StoredBaseline) and config.baseline.allow_missing
+    needs_baseline = is_drop or (baseline and baseline.same_rows)
     for row in chosen_rows(gate, subject.plan, table):
         row = shared | row | ({} if is_drop else {"test": None})
         if not row.get("present", True):
@@ -80,7 +81,7 @@ def _rows(gate: Gate, kind: str, subject: Subject, config: Config) -> Iterator[R
             why = f"the baseline has this {lacks}, and the model has no rows in it."
             # Between nights, a rare slice comes and goes by chance.
             row["skip" if is_small and baseline and not baseline.same_rows else "problem"] = why
-        if is_drop and subject.no_comparison and "problem" not in row:
+        if needs_baseline and subject.no_comparison and "problem" not in row:
             if may_lack:
                 row |= {"skip": subject.no_comparison, "is_allowed": True}
             else:

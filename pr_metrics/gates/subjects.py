@@ -37,7 +37,7 @@ class Subject:
     problem: str | None = None
     """Why no check can be made."""
     no_comparison: str | None = None
-    """Why no drop can be checked."""
+    """Why no drop can be checked; nor a limit, where the baseline is to have the same rows."""
 
 
 def subjects(
@@ -63,7 +63,10 @@ def subjects(
                 yield Subject(dataset, model, plan, source, baseline, no_comparison=why)
             elif isinstance(config.baseline, str) and model != config.baseline:
                 baseline = Baseline(source, config.baseline, config.baseline, same_rows=True)
-                causes = (different_rows(one, model) for one in own.values() if gate.compares)
+                # A model could meet a plain limit by leaving its hard rows out. In retrieval,
+                # models return different items by design.
+                is_due = gate.compares or plan.task != "retrieval"
+                causes = (different_rows(one, model) for one in own.values() if is_due)
                 why = next(filter(None, causes), None)
                 yield Subject(dataset, model, plan, source, baseline, no_comparison=why)
             else:

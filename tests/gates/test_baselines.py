@@ -123,15 +123,17 @@ def test_a_slice_that_the_candidate_lacks_fails(gate):
         lambda rows: rows.with_columns(pl.col("label").reverse()),
     ],
 )
-def test_models_on_different_rows_fail(change):
+@pytest.mark.parametrize("limit", [{"max_drop": 1}, {"min": 0}])
+def test_models_on_different_rows_fail(change, limit):
     before, after = long(wide(200)).partition_by("model")
-    gates = [{"metric": "recall", "max_drop": 1}]
+    gates = [{"metric": "recall"} | limit]
     (failure,) = evaluate(pl.concat([before, change(after)]), gates=gates, **LONG).failures
     assert "were scored on different rows" in failure
 
 
-def test_without_ids_the_counts_show_different_rows():
-    table, gates = long(wide(200)).drop("id"), [{"metric": "recall", "max_drop": 1}]
+@pytest.mark.parametrize("limit", [{"max_drop": 1}, {"min": 0}])
+def test_without_ids_the_counts_show_different_rows(limit):
+    table, gates = long(wide(200)).drop("id"), [{"metric": "recall"} | limit]
     assert evaluate(table, gates=gates, **LONG).passed
     assert "199 against 200 rows" in evaluate(table.head(-1), gates=gates, **LONG).failures[0]
 
@@ -241,3 +243,16 @@ def test_a_stored_run_may_spell_classes_and_crosses_otherwise(tmp_path):
     gates = [{"metric": "roc_auc", "each": ["h", "g"], "max_drop": 0}]
     result = evaluate(table.cast({"label": pl.Boolean}), baseline={"run": tmp_path}, gates=gates)
     assert result.gates.select("baseline_value", "status").rows() == [(0.5, "passed")]
+
+
+def test_a_stored_run_must_have_paired_the_ids_even_for_a_plain_limit(tmp_path, cli):
+    write(tmp_path / "long.parquet", long(wide(200)))
+    content = {
+        "task": "binary",
+        "datasets": {"data": "long.parquet"},
+        "columns": {"id": "id", "label": "label", "score": "score", "model": "model"},
+        "gates": [{"metric": "recall", "min": 0}],
+    }
+    assert cli("evaluate", save(tmp_path, content)).code == 0
+    done = cli("gate", save(tmp_path, content | {"baseline": "production"}))
+    assert done.code == 2 and "rows paired with production" in done.err
