@@ -52,6 +52,7 @@ BENCHMARKS = {
     "bootstrap-areas": "bootstrap:paired_areas",
     "groups": "groups:by_group",
     "areas": "groups:areas",
+    "weak-areas": "groups:weak",
     "customers": "customers:grouped",
     "why": "why:simulate",
     "sliceline": "why:beside_sliceline",

@@ -16,11 +16,11 @@ _CUT, _APART, _WORSE = 0.8, 1.8, 1.7
 _MODELS = {name: {"score": name} for name in ("production", "candidate")}
 
 
-def true_values(apart):
+def true_values(apart, negatives=NEGATIVES):
     """The values of a model whose positives score `apart` higher, with a deviation of 1."""
     scores = np.linspace(-8, 10, 20_001)
-    found, alarms = norm.sf(scores, apart), NEGATIVES * norm.sf(scores)
-    recall, false = norm.sf(_CUT, apart), NEGATIVES * norm.sf(_CUT)
+    found, alarms = norm.sf(scores, apart), negatives * norm.sf(scores)
+    recall, false = norm.sf(_CUT, apart), negatives * norm.sf(_CUT)
     return {
         "recall": recall,
         "precision": recall / (recall + false),
@@ -134,6 +134,45 @@ def by_group(bench):
     for sigma in (0, 1.5):
         for groups, size, *counts in bench.size(cases, cases[:1]):
             _report(bench, groups, size, sigma, ("recall", "precision"), *counts)
+
+
+def weak_passes(rng, count, classes, positives, negatives=NEGATIVES, apart=0.5):
+    """How often to_pass passes a weak model whose macro average precision is on its limit.
+
+    Also how often the interval covers it. Each class has `negatives` for each of its positives.
+    """
+    true = true_values(apart, negatives)["average_precision"]
+    rows, names = positives * (1 + negatives), [f"class {at}" for at in range(classes)]
+    labels = rng.random((count * rows, classes)) < 1 / (1 + negatives)
+    scores = norm.cdf(rng.normal(size=labels.shape) + labels * apart)
+    table = {"trial": np.arange(len(labels)) // rows, "labels": labels, "scores": scores}
+    gate = {"metric": "average_precision", "average": "macro", "min": true, "each": "trial"}
+    result = pr_metrics.evaluate(
+        {
+            "task": "multilabel",
+            "datasets": {"d": pl.DataFrame(table)},
+            "columns": {"labels": "labels", "scores": "scores"},
+            "classes": names,
+            "thresholds": [0.5],
+            "gates": [gate | {"evidence": "to_pass"}],
+            "explain": [],
+        }
+    )
+    macro = result.summary.filter(pl.col("slice") != "overall", average="macro")
+    covers = (macro["average_precision_low"] <= true) & (macro["average_precision_high"] >= true)
+    return (result.gates["status"] == "passed").mean(), covers.mean()
+
+
+def weak(bench):
+    cases = [(2, 20, 3), (2, 200, 3), (5, 5, 3), (5, 50, 3), (50, 20, 3), (20, 10, 30)]
+    for classes, positives, negatives in bench.size(cases, cases[:1]):
+        rng, count = np.random.default_rng(classes), bench.size(max(2000 // classes, 100), 4)
+        passes, covers = weak_passes(rng, count, classes, positives, negatives)
+        print(
+            f"  {classes} classes of {positives} positives and {positives * negatives} negatives, "
+            f"{count:,} trials: covered {covers:.1%}; to_pass passes {passes:.1%} on the limit",
+            flush=True,
+        )
 
 
 def areas(bench):

@@ -47,6 +47,8 @@ class Metric:
     """The value from each score bin's `support`, `true` and `score`, which are the last axis."""
     needs: Literal["counts", "scores", "probabilities", "ranks", "boxes"] = "counts"
     has_test: bool = True
+    is_mean_precision: bool = False
+    """Whether it averages the precision down a class's scores, which runs high on few rows."""
     range: tuple[float, float] = (0, 1)
     higher_is_better: bool = True
     of_all_rows: bool = False
@@ -196,6 +198,7 @@ _METRICS = (
         "The mean of the precision at each row of the class, going down the scores.",
         of_ranking=lambda query: (query["precisions"], query["relevant"]),
         area=Area(formulas.precision_credit, tie=1),
+        is_mean_precision=True,
         needs="scores",
         in_retrieval=True,
     ),
@@ -265,7 +268,12 @@ _METRICS = (
         needs="ranks",
         in_retrieval=True,
     ),
-    Metric("coco_ap", "Average precision, over least overlaps from 0.5 to 0.95.", needs="boxes"),
+    Metric(
+        "coco_ap",
+        "Average precision, over least overlaps from 0.5 to 0.95.",
+        needs="boxes",
+        is_mean_precision=True,
+    ),
     Metric("coco_ar", "Recall of all boxes, over least overlaps from 0.5 to 0.95.", needs="boxes"),
 )
 CATALOG = {metric.name: metric for metric in _METRICS}

@@ -65,6 +65,8 @@ class Estimate:
     """Whether labelled rows stand for others that have no label."""
     unheld: float = 0
     """Of a value at an earlier mix: the share of that mix which has no rows now."""
+    bias: float = 0
+    """How much too high the value tends to be, which a lower bound subtracts."""
 
 
 @dataclass(frozen=True, slots=True)

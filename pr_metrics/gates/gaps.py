@@ -6,9 +6,9 @@ import numpy as np
 
 from pr_metrics.config.gates import Gate, Waiver
 from pr_metrics.gates.check import Check, Estimate, Gap, Margin, Obstacle, Slice
-from pr_metrics.gates.margins import evidence_of, values_of
+from pr_metrics.gates.margins import bounds_of, evidence_of, values_of
 from pr_metrics.plumbing.arrays import Array, divide
-from pr_metrics.uncertainty.intervals import bound, from_share, p_positive, unpaired
+from pr_metrics.uncertainty.intervals import p_positive, unpaired
 from pr_metrics.uncertainty.power import of_result
 
 
@@ -76,7 +76,7 @@ def _compare(
     if has_test and gate.evidence == "to_fail":
         p_value = _p_value(gate, is_gap, limit, values, evidence)
     elif has_test and gate.evidence == "to_pass":
-        worst = _worst_bound(gate, is_gap, values, evidence)
+        worst = _worst_bound(gate, is_gap, estimates)
         sure_slack = sign * (worst - limit)
     few_groups = min(filter(None, (estimate.few_groups for estimate in estimates)), default=None)
     slack = sign * (value - limit)
@@ -84,15 +84,13 @@ def _compare(
     check.margin = Margin(slack, worst, sure_slack, p_value, few_groups, distance)
 
 
-def _worst_bound(gate: Gate, is_gap: bool, values: Array, evidence: dict[str, Array]) -> float:
+def _worst_bound(gate: Gate, is_gap: bool, estimates: Sequence[Estimate]) -> float:
     """Combine the slices' own bounds into one for each pair (MOVER), and return the worst.
 
     Every pair must meet the limit, so the bounds need no correction for their number.
     """
-    lows, highs = (
-        from_share(gate.entry, bound(evidence, gate.confidence, up)) for up in (False, True)
-    )
-    found = []
+    lows, highs = (bounds_of(gate.entry, estimates, gate.confidence, up) for up in (False, True))
+    values, found = values_of(estimates), []
     for place, (value, high) in enumerate(zip(values, highs, strict=True)):
         others, low = np.delete(values, place), np.delete(lows, place)
         if is_gap:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pr_metrics.config.gates import Gate
+from pr_metrics.formulas.catalog import Metric
 from pr_metrics.gates.check import Drop, Estimate, Margin
 from pr_metrics.metrics.paired import UNPAIRED
 from pr_metrics.plumbing.arrays import Array
@@ -34,18 +35,32 @@ def values_of(estimates: Sequence[Estimate]) -> Array:
     return np.array([estimate.value for estimate in estimates], float)
 
 
+def biases_of(estimates: Sequence[Estimate]) -> Array:
+    return np.array([estimate.bias for estimate in estimates], float)
+
+
+def bounds_of(
+    entry: Metric, estimates: Sequence[Estimate], confidence: float, upper: bool
+) -> Array:
+    """Return the most, or the least, that each true value may be."""
+    found = from_share(entry, bound(evidence_of(estimates), confidence, upper))
+    return np.asarray(found if upper else np.maximum(found - biases_of(estimates), entry.range[0]))
+
+
 @np.errstate(all="ignore")
 def against_limit(gate: Gate, kind: str, estimates: Sequence[Estimate]) -> list[Margin]:
     """Hold each value against the gate's `min` or `max`."""
     entry, limit, sign = gate.entry, gate.limits[kind], 1 if kind == "min" else -1
     found = {"slack": sign * (values_of(estimates) - limit)}
-    evidence = evidence_of(estimates)
-    if gate.evidence == "to_pass":
-        found["bound"] = from_share(entry, bound(evidence, gate.confidence, upper=kind == "max"))
-        found["sure_slack"] = sign * (found["bound"] - limit)
-    elif gate.evidence == "to_fail":
-        found["p_value"] = p_beyond(evidence, to_share(entry, limit), above=kind == "max")
+    evidence, bias = evidence_of(estimates), biases_of(estimates)
     distance = of_share(evidence, to_share(entry, limit))
+    if gate.evidence == "to_pass":
+        found["bound"] = bounds_of(entry, estimates, gate.confidence, upper=kind == "max")
+        found["sure_slack"] = sign * (found["bound"] - limit)
+        distance = distance._replace(allowance=distance.allowance + bias * (kind == "min"))
+    elif gate.evidence == "to_fail":
+        edge = to_share(entry, limit + bias * (kind == "max"))
+        found["p_value"] = p_beyond(evidence, edge, above=kind == "max")
     return _margins(found, [estimate.few_groups for estimate in estimates], distance)
 
 
@@ -70,6 +85,9 @@ def against_earlier(
     found = {"slack": allowed - sizes}
     if gate.evidence == "to_pass":
         found["bound"] = sizes + drop_margin(spread, gate.confidence)
+        if paired is None:
+            # A smaller sample runs higher than the earlier one, which hides a drop.
+            found["bound"] += np.maximum(biases_of(now) - biases_of(before), 0)
         found["sure_slack"] = allowed - found["bound"]
     elif gate.evidence == "to_fail":
         # Counts move in whole rows, so half a step is forgiven (a continuity correction).

@@ -15,8 +15,8 @@ import numpy as np
 from pr_metrics.config.plan import class_key
 from pr_metrics.formulas.catalog import Metric
 from pr_metrics.gates.check import Check, Estimate, Reference
-from pr_metrics.gates.margins import evidence_of
-from pr_metrics.uncertainty.intervals import bound, from_share, of_size, to_share
+from pr_metrics.gates.margins import bounds_of
+from pr_metrics.uncertainty.intervals import of_size, to_share
 
 _SURE = 0.9999
 """The best of many nights is lucky, and a lucky reference would block good nights for ever."""
@@ -119,7 +119,7 @@ def can_be_reference(check: Check, estimate: Estimate) -> bool:
 
 def as_certain(entry: Metric, estimate: Estimate) -> Estimate:
     """Return the same value as a plain number, which adds no doubt to a test."""
-    return replace(of_rows(entry, estimate, _CERTAIN), few_groups=None)
+    return replace(of_rows(entry, estimate, _CERTAIN), few_groups=None, bias=0)
 
 
 def of_rows(entry: Metric, estimate: Estimate, rows: float) -> Estimate:
@@ -141,8 +141,8 @@ def _sure_gain(check: Check, estimate: Estimate, reference: Estimate) -> Estimat
         # A value without a test of its own is given twice the doubt of a share of its rows.
         estimate = of_rows(entry, estimate, estimate.measured_on / 4)
     with np.errstate(all="ignore"):
-        least = bound(evidence_of([estimate]), _SURE, upper=not entry.higher_is_better)
-    sure = as_certain(entry, replace(estimate, value=from_share(entry, least).item()))
+        least = bounds_of(entry, [estimate], _SURE, upper=not entry.higher_is_better)
+    sure = as_certain(entry, replace(estimate, value=least.item()))
     return sure if _merit(entry, sure) > _merit(entry, reference) else None
 
 

@@ -10,6 +10,7 @@ from pr_metrics.config.plan import Plan, class_key
 from pr_metrics.errors import did_you_mean
 from pr_metrics.gates.check import Check, Estimate, Obstacle, Slice
 from pr_metrics.metrics.units import FEW_GROUPS
+from pr_metrics.uncertainty.bias import BIAS
 from pr_metrics.uncertainty.intervals import EVIDENCE
 
 _TEXTS = pl.List(pl.String)
@@ -67,6 +68,7 @@ def estimate_in(row: Mapping[str, Any], prefix: str = "") -> Estimate | None:
         tuple(row[prefix + name] for name in EVIDENCE),
         row.get(prefix + FEW_GROUPS),
         is_from_sample=(row.get(f"{prefix}labels") or row[f"{prefix}rows"]) < row[f"{prefix}rows"],
+        bias=row.get(prefix + BIAS) or 0,
     )
 
 

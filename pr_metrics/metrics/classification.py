@@ -25,6 +25,7 @@ from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.jobs import in_threads
 from pr_metrics.tally import slices
 from pr_metrics.tally.tables import Tally, counts_in, models_in
+from pr_metrics.uncertainty.bias import BIAS
 from pr_metrics.uncertainty.spreads import SPREADS
 from pr_metrics.uncertainty.unseen import weighing_of
 
@@ -81,6 +82,7 @@ class Classification:
         own = self._of[model]
         values, basis = own.values(metric, cut), own.at(cut) or own.any_grid
         columns = own.evidence(metric, cut, values)
+        columns |= {BIAS: own.bias(metric, values)} if metric.is_mean_precision else {}
         if self.plan.report.zero_division != "skip":
             # An average of nothing but undefined values would be zero_division's own number.
             values = np.where(np.isnan(own.values(metric, cut, fills=False)), np.nan, values)

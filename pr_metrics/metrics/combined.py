@@ -15,6 +15,7 @@ from pr_metrics.metrics.paired import ALONE, UNPAIRED
 from pr_metrics.metrics.units import FEW_GROUPS
 from pr_metrics.tally.slices import SLICE_KEYS
 from pr_metrics.uncertainty import combined
+from pr_metrics.uncertainty.bias import BIAS
 from pr_metrics.uncertainty.intervals import EVIDENCE, SPREAD, TAIL, unpaired
 
 Tables = dict[str, pl.DataFrame | None]
@@ -38,8 +39,12 @@ class Combined:
         combination = Combination(keys, {"value": metric}, [self.method], self.weights, self.limit)
         combination.add(rows)
         table, rows = combination.table(self.method), rows.drop_nulls("value")
-        fewest = rows.group_by(ROW_KEYS).agg(pl.col(f"^{FEW_GROUPS}$").min())
-        table = table.join(fewest, ROW_KEYS, "left", nulls_equal=True, maintain_order="left")
+        bias = pl.col(f"^{BIAS}$")
+        limits = rows.group_by(ROW_KEYS).agg(
+            pl.col(f"^{FEW_GROUPS}$").min(),
+            bias.filter("contends").max() if self.method == "worst" else bias.dot("share"),
+        )
+        table = table.join(limits, ROW_KEYS, "left", nulls_equal=True, maintain_order="left")
         return combined.evidence(table, rows, metric, ROW_KEYS, self.method == "worst")
 
     def paired(self, model: str, metric: Metric, cut: Cut, scale: float) -> pl.DataFrame | None:

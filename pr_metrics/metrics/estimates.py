@@ -30,6 +30,7 @@ from pr_metrics.metrics.paired import ALONE, paired_columns
 from pr_metrics.passes.curves import BUDGETS
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.tally.tables import Tally, of_model
+from pr_metrics.uncertainty.bias import effective_positives, of_precision
 from pr_metrics.uncertainty.intervals import EVIDENCE, SPREAD, TAIL, as_proportion, interval_of
 from pr_metrics.uncertainty.spreads import PAIR_SPREADS, SPREADS
 
@@ -39,6 +40,8 @@ Samples = Callable[[Tally, MetricGrid, Metric], Array]
 
 
 class ModelEstimates:
+    interpolates_precision = False
+
     def __init__(
         self, plan: Plan, tally: Tally, model: str, axes: Axes, samples: Samples | None
     ) -> None:
@@ -115,11 +118,24 @@ class ModelEstimates:
         is_wider = wider["hits"] < found["hits"]
         return found | {name: np.where(is_wider, wider[name], found[name]) for name in wider}
 
+    def bias(self, metric: Metric, values: Array) -> Array:
+        """Estimate how much too high the `values` tend to be. The averages keep their classes'."""
+        if not metric.is_mean_precision:
+            return np.zeros(values.shape)
+        averaging, classes = self.any_grid.averaging, self._axes.shape[1]
+        cells = averaging.counts.weight, averaging.counts.squares
+        excess = partial(of_precision, is_interpolated=self.interpolates_precision)
+        per_class = excess(values[:, :classes], effective_positives(*cells))
+        micro = excess(values[:, classes], effective_positives(*map(averaging.summed, cells)))
+        means = replace(averaging, exclusive=False).means(per_class, fills=False)
+        return np.nan_to_num(self.any_grid.joined(per_class, [micro, *means]))
+
     def interval(self, metric: Metric, cut: Cut) -> tuple[Array, Array]:
         values = self.values(metric, cut)
         evidence = self.evidence(metric, cut, values)
         values = np.where(np.isnan(evidence[units.FEW_GROUPS]), values, np.nan)
-        return interval_of(metric, values, evidence)
+        low, high = interval_of(metric, values, evidence)
+        return np.maximum(low - self.bias(metric, values), metric.range[0]), high
 
     def paired(
         self, baseline: "ModelEstimates", metric: Metric, cut: Cut, scale: float

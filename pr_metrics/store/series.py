@@ -114,6 +114,7 @@ def _stored(mark: Mark) -> dict[str, Any]:
         **{key: getattr(reference, key) for key in ("day", "origin")},
         **{key: getattr(estimate, key) for key in ("value", "measured_on", "support", "evidence")},
         "few_groups": estimate.few_groups,
+        "bias": estimate.bias,
         "mix": mix,
     }
 
@@ -121,7 +122,8 @@ def _stored(mark: Mark) -> dict[str, Any]:
 def _mark_from(stored: Mapping[str, Any]) -> Mark:
     mix = stored["mix"] and Mix(stored["mix"][0], pl.DataFrame(stored["mix"][1], MIX))
     sizes = stored["value"], stored["measured_on"], stored["support"]
-    estimate = Estimate(*sizes, tuple(stored["evidence"]), stored["few_groups"], mix)
+    test = tuple(stored["evidence"]), stored["few_groups"]
+    estimate = Estimate(*sizes, *test, mix, bias=stored.get("bias", 0))
     reference = Reference(estimate, stored["day"], stored["origin"])
     return Mark(stored["dataset"], stored["model"], stored["measure"], reference, stored["made"])
 

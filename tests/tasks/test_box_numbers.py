@@ -23,6 +23,7 @@ from pytest import approx
 
 import pr_metrics
 from pr_metrics.tasks.detection import areas, partition
+from pr_metrics.uncertainty.bias import of_precision
 
 METRICS = ("average_precision", "coco_ap", "coco_ar")
 TABLES = ("metrics", "summary", "mistakes")
@@ -200,7 +201,14 @@ def test_intervals_and_paired_tests_are_those_of_drawing_images_again(tmp_path):
         for place, name in enumerate(METRICS):
             own = row(result.summary, owner, model="new")
             width = 2 * 1.96 * after[:, at, place].std()
-            assert 0.85 < (own[f"{name}_high"] - own[f"{name}_low"]) / width < 1.25
+            # The lower end also allows for the excess that drawing again shows.
+            excess = after[:, at, place].mean() - own[name]
+            assert (own[name] - excess - own[f"{name}_low"]) / width > 0.85 / 2
+            classes = result.summary.filter(model="new").drop_nulls(["class", name])
+            allowed = of_precision(classes[name].to_numpy(), classes["support"].to_numpy(), True)
+            allowed = allowed.mean() if owner == "macro" else allowed[classes["class"] == owner][0]
+            low = own[f"{name}_low"] + allowed * (name != "coco_ar")
+            assert 0.85 < (own[f"{name}_high"] - low) / width < 1.25
             pair = row(result.comparison, owner, metric=name)
             width = 2 * 1.96 * (after - before)[:, at, place].std()
             assert 0.85 < (pair["difference_high"] - pair["difference_low"]) / width < 1.25

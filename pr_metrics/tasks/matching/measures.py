@@ -40,6 +40,8 @@ class _Grid(MetricGrid):
 
 
 class _Estimates(ModelEstimates):
+    interpolates_precision = True
+
     def __init__(
         self, plan: Plan, tally: Tally, model: str, axes: Axes, samples: Samples | None
     ) -> None:
