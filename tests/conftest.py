@@ -257,3 +257,7 @@ def both_ways(request, monkeypatch):
     for name in ("LOAD_AFTER", "COMPILE_AFTER"):
         limit = 0 if request.param == "compiled" else float("inf")
         monkeypatch.setattr(f"pr_metrics.plumbing.loops.{name}", limit)
+    if request.param != "compiled":
+        # Otherwise numpy would stand in for some loops.
+        run = "pr_metrics.plumbing.loops.Loop.run_if_compiled"
+        monkeypatch.setattr(run, lambda loop, *arguments: loop(*arguments) is not None)

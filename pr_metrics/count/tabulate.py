@@ -35,6 +35,15 @@ class Groups:
     keys: tuple[Coded, ...]
     weight: Array | None
 
+    @property
+    def size(self) -> int:
+        """The number of combinations of the keys."""
+        return prod(_sizes(self.keys))
+
+    def places(self) -> Array:
+        """Number each row's combination of the keys."""
+        return _pack([key.codes for key in self.keys], _sizes(self.keys), (self.height,))
+
     def take(self, rows: Array) -> "Groups":
         keys = tuple(key if len(key.values) == 1 else key.take(rows) for key in self.keys)
         return Groups(len(rows), keys, None if self.weight is None else self.weight[rows])
@@ -91,7 +100,7 @@ def slice_key(slicing: Sequence[str], columns: Sequence[Coded], height: int) -> 
     size = 1
     for column in columns:
         width = len(column.values)
-        if size * width > max(4 * height, 2**16):
+        if not is_dense(size * width, height):
             wide = codes.astype(np.int64) * width + column.codes
             used, codes = np.unique(wide, return_inverse=True)
         else:
@@ -120,19 +129,31 @@ def _pack(codes: Sequence[Array], sizes: Sequence[int], shape: tuple[int, ...]) 
     return packed
 
 
+def is_dense(cells: int, rows: int) -> bool:
+    """Tell whether an array with a place for each cell is worth making, to count so many rows."""
+    return cells <= max(4 * rows, 2**16)
+
+
+def table_of_cells(keys: Sequence[Coded], rows: Array, sums: Mapping[str, Array]) -> pl.DataFrame:
+    """Make a table from arrays with a place for each combination of the keys' values."""
+    cells = np.flatnonzero(rows > 0)
+    # Of no rows at all, bincount gives integers.
+    found = {name: values[cells].astype(float) for name, values in sums.items()}
+    table = pl.DataFrame({"rows": rows[cells].astype(np.int64, copy=False), **found})
+    return _with_keys(table, keys, _unpack(cells.astype(np.uint32), _sizes(keys)))
+
+
+def _sizes(keys: Sequence[Coded]) -> list[int]:
+    return [max(len(key.values), 1) for key in keys]
+
+
 def _tabulate(keys: list[Coded], weights: dict[str, Array], shape: tuple[int, ...]) -> pl.DataFrame:
-    sizes = [max(len(key.values), 1) for key in keys]
-    if prod(sizes) <= max(4 * prod(shape), 2**16):
+    sizes = _sizes(keys)
+    if is_dense(size := prod(sizes), prod(shape)):
         packed = _pack([key.codes for key in keys], sizes, shape).ravel()
-        rows = _bincount(packed, prod(sizes))
-        cells = np.flatnonzero(rows > 0)
-        # Of no rows at all, bincount gives integers.
-        sums = {
-            n: np.bincount(packed, w, len(rows))[cells].astype(float) for n, w in weights.items()
-        }
-        table = pl.DataFrame({"rows": rows[cells], **sums})
-        places = _unpack(cells.astype(np.uint32), sizes)
-    elif not weights and prod(sizes) < 2**62:
+        sums = {name: np.bincount(packed, values, size) for name, values in weights.items()}
+        return table_of_cells(keys, _bincount(packed, size), sums)
+    if not weights and prod(sizes) < 2**62:
         cells, rows = np.unique(
             _pack([key.codes for key in keys], sizes, shape), return_counts=True
         )
@@ -147,6 +168,12 @@ def _tabulate(keys: list[Coded], weights: dict[str, Array], shape: tuple[int, ..
         table = grouped.agg(pl.len().cast(pl.Int64).alias("rows"), *map(pl.sum, weights))
         places = [table.get_column(str(index), default=None) for index in range(len(keys))]
         table = table.drop(list(varying))
+    return _with_keys(table, keys, places)
+
+
+def _with_keys(
+    table: pl.DataFrame, keys: Sequence[Coded], places: Sequence[pl.Series | None]
+) -> pl.DataFrame:
     columns = [
         key.values[at] if at is not None else _repeated(key.values, table.height)
         for key, at in zip(keys, places, strict=True)

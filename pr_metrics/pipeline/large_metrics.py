@@ -7,14 +7,13 @@ from typing import IO, Any
 import polars as pl
 
 from pr_metrics.config.plan import Plan
-from pr_metrics.formulas.kinds import CELLS
 from pr_metrics.pipeline.tables import Pieces, joined
 from pr_metrics.result import main_rows
 from pr_metrics.storage.scratch import scratch_file, writing_scratch
 
 _LARGE = 2**19
 _ROWS_AT_ONCE = 2**17
-_FEW_VALUES = ("threshold", "k", "support", "rows", *CELLS)
+_FEW_VALUES = ("threshold", "k", "support", "rows", "labels")
 
 
 class LargeMetrics:
@@ -73,6 +72,7 @@ class LargeMetrics:
             empty.to_arrow().schema,
             use_dictionary=[*texts, *lists, *_FEW_VALUES],
             write_statistics=["dataset", "model", "slice"],
+            write_batch_size=2**14,
         )
         for batch in ParquetFile(earlier).iter_batches(_ROWS_AT_ONCE) if earlier else ():
             rows = pl.concat([empty, pl.DataFrame(batch)], how="diagonal")

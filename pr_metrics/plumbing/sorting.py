@@ -53,7 +53,7 @@ def steps_reached(values: Array, steps: Array) -> Array:
     """
     flat, steps = values.ravel(), steps.astype(np.float64)
     counts = np.empty(len(flat), np.min_scalar_type(len(steps)))
-    if not _count_steps.run_if_compiled(flat, steps, np.empty(_GUIDES + 4, np.uint32), counts):
+    if not _count_steps.run_if_compiled(flat, steps, *guide_to(steps, flat[:_GUIDES]), counts):
         counts[:] = np.searchsorted(steps, flat, "right")
     return counts.reshape(values.shape)
 
@@ -66,36 +66,36 @@ def key_of_scores(scores: Array) -> Array:
     return keys
 
 
-@loop(microseconds=0.08)
-def _count_steps(values: Array, steps: Array, guide: Array, counts: Array) -> None:
-    """Search only among the few steps that lie near each value.
+def guide_to(steps: Array, usual: Array) -> tuple[Array, float, float]:
+    """Cut the range of some `usual` values evenly, and count the rising `steps` below each cut.
 
-    The range of the first values is cut evenly, and `guide` counts the steps below each cut.
+    Returns those counts, the start of the range, and the number of cuts in a length of 1.
     """
-    low, high = np.inf, -np.inf
-    for at in range(min(len(values), _GUIDES)):
-        low, high = min(low, np.float64(values[at])), max(high, np.float64(values[at]))
-    scale = _GUIDES / (high - low)
-    for cut in range(len(guide)):
-        guide[cut] = 0
-    for at in range(len(steps)):
-        guide[_cut_of(steps[at], low, scale) + 1] += 1
-    for cut in range(1, len(guide)):
-        guide[cut] += guide[cut - 1]
+    low, high = float(usual.min(initial=np.inf)), float(usual.max(initial=-np.inf))
+    scale = _GUIDES / (high - low) if 1e-300 < high - low < np.inf else np.nan
+    with np.errstate(all="ignore"):
+        cuts = np.fmin(np.maximum((steps - low) * scale + 1, 0), _GUIDES + 2).astype(np.intp)
+    return np.bincount(cuts + 1, minlength=_GUIDES + 4).cumsum().astype(np.uint32), low, scale
+
+
+def steps_below(value: Any, steps: Array, guide: Array, low: float, scale: float) -> Any:
+    """Count the steps that are not above `value`, searching only among those of its own cut."""
+    # The same arithmetic as in `guide_to`. It never falls as the value rises, and NaN comes last.
+    place = (value - low) * scale + 1
+    cut = np.uint32(max(place, 0.0) if place < _GUIDES + 2 else _GUIDES + 2)
+    first, end = np.int64(guide[cut]), np.int64(guide[cut + np.uint32(1)])
+    while first < end:
+        middle = (first + end) >> 1
+        first, end = (first, middle) if value < steps[middle] else (middle + 1, end)
+    return first
+
+
+@loop(microseconds=0.08)
+def _count_steps(
+    values: Array, steps: Array, guide: Array, low: float, scale: float, counts: Array
+) -> None:
     for at in range(len(values)):
-        value = np.float64(values[at])
-        cut = _cut_of(value, low, scale)
-        first, end = np.int64(guide[cut]), np.int64(guide[cut + 1])
-        while first < end:
-            middle = (first + end) >> 1
-            first, end = (first, middle) if value < steps[middle] else (middle + 1, end)
-        counts[at] = first
-
-
-def _cut_of(value: Any, low: Any, scale: Any) -> Any:
-    """This never falls as the value rises, whatever is rounded. NaN comes last."""
-    place = (value - low) * scale + 1 if 0 < scale < np.inf else np.nan
-    return np.int64(np.uint32(max(place, 0.0) if place < _GUIDES + 2 else _GUIDES + 2))
+        counts[at] = steps_below(np.float64(values[at]), steps, guide, low, scale)
 
 
 @loop(microseconds=0.1)

@@ -9,7 +9,7 @@ import polars as pl
 
 from pr_metrics.columns.headers import ROW
 from pr_metrics.errors import UnreadableError
-from pr_metrics.plumbing.arrays import Array
+from pr_metrics.plumbing.arrays import Array, run_starts
 from pr_metrics.rows.checks import Failure
 from pr_metrics.rows.findings import EXAMPLES, Findings, shown
 from pr_metrics.sources.batches import FILE
@@ -42,6 +42,12 @@ def file_table(name: str, /, **columns: Any) -> Table:
     return Table(name, {"file": pl.String}, columns, "stack", "files")
 
 
+def file_starts(frame: pl.DataFrame) -> Array:
+    """Find the row at which each file of a batch starts, and then the batch's end."""
+    files = frame[FILE]
+    return np.array([0, frame.height]) if files[0] == files[-1] else run_starts(files.to_numpy())
+
+
 class Notes:
     """`account` is told of every row that is left out. Passes, which read again, give none."""
 
@@ -57,12 +63,8 @@ class Notes:
 
     def runs(self, frame: pl.DataFrame) -> tuple[list[str], Array]:
         """Return the files of a batch, and the row at which each starts, then the batch's end."""
-        files = frame[FILE]
-        if files[0] == files[-1]:
-            return [self.sources[files[0]].path], np.array([0, frame.height])
-        runs = files.rle().struct.unnest()
-        starts = np.concatenate([[0], np.cumsum(runs["len"].to_numpy(), dtype=np.int64)])
-        return [self.sources[index].path for index in runs["value"]], starts
+        files, starts = frame[FILE], file_starts(frame)
+        return [self.sources[files[start]].path for start in starts[:-1].tolist()], starts
 
     def note(self, table: Table, rows: Iterable[tuple[Any, ...]]) -> None:
         self._notes.setdefault(table.name, (table, []))[1].extend(rows)

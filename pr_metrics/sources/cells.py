@@ -78,7 +78,7 @@ class CellReader:
         for name, cells in columns.items():
             if isinstance(batch[name].dtype, pl.Categorical):
                 values = self._as_values(cells).cast(self._categories[name])
-                columns[name] = values.gather(batch[name].to_physical())
+                columns[name] = values[batch[name].to_physical()]
             elif name not in numbers:
                 columns[name] = self._as_values(cells)
             elif name in unparsed or self._comma or not self._point:

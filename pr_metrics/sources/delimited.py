@@ -21,6 +21,7 @@ from pr_metrics.columns.headers import (
 )
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.plumbing.arrays import in_chunks
 from pr_metrics.sources.cells import CellReader, rows_like
 from pr_metrics.sources.columnar import Categories
 from pr_metrics.sources.dialect import Layout, find_layout
@@ -103,7 +104,8 @@ def _as_series(name: str, column: pa.ChunkedArray) -> pl.Series:
     if column.type != _DICTIONARY:
         return pl.Series(name, column)
     coded = column.combine_chunks()
-    return pl.Series(name, coded.dictionary).cast(own_categories()).gather(pl.Series(coded.indices))
+    values = pl.Series(name, coded.dictionary).cast(own_categories())
+    return values[pl.Series(coded.indices.view(pa.uint32()))]
 
 
 class _Parser:
@@ -129,7 +131,8 @@ class _Parser:
                 if not text.str.contains(rf"\A(?:{self._record})*\z")[0]:
                     rest = text.str.replace(rf"\A(?:{self._record})*", "")[0].encode()
                     block = block[: len(block) - len(rest)]
-            if count := int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))):
+            chunks = in_chunks(np.frombuffer(block, np.uint8))
+            if count := sum(int(np.count_nonzero(chunk == ord("\n"))) for chunk in chunks):
                 yield self._without_padding(block), range(line, line + count)
                 line += count
             if len(rest) > LONGEST_ROW:

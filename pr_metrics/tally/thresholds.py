@@ -52,9 +52,13 @@ def count_reached(scores: Array, thresholds: tuple[float, ...], rule: Rule) -> A
     >>> count_reached(np.array([0.1, 0.5, 0.9]), (0.5, 0.8), ">=").tolist()
     [0, 1, 2]
     """
-    steps = _narrow(levels(thresholds, rule)[1:], scores.dtype).astype(np.float64)
-    least = np.nextafter(steps, np.inf) if is_strict(rule) else steps
-    return steps_reached(oriented(scores, rule), least)
+    return steps_reached(oriented(scores, rule), least_scores(thresholds, rule, scores.dtype))
+
+
+def least_scores(thresholds: Sequence[float], rule: Rule, dtype: np.dtype) -> Array:
+    """List, rising, the least oriented score of this type that meets each threshold."""
+    steps = _narrow(levels(thresholds, rule)[1:], dtype).astype(np.float64)
+    return np.nextafter(steps, np.inf) if is_strict(rule) else steps
 
 
 def _narrow(thresholds: float | Sequence[float] | Array, dtype: np.dtype) -> Array:

@@ -5,6 +5,7 @@ own names back in the reports.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ from pr_metrics.config.task_spec import TaskSpec
 from pr_metrics.count.counter import Pass as Pass
 from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.decide import NEGATIVE, POSITIVE, Decision, as_sets, decide, worst_scores
+from pr_metrics.count.mistakes import find_mistakes
 from pr_metrics.count.outcomes import of_two_classes
 from pr_metrics.count.outputs import SPELLINGS
 from pr_metrics.count.part import Tables
@@ -43,6 +45,7 @@ from pr_metrics.tasks.binary.classes import has_strays, two_classes
 from pr_metrics.tasks.binary.confidence import about_confidence
 from pr_metrics.tasks.binary.flagged import about_flagged_rows
 from pr_metrics.tasks.binary.searched import from_decisions
+from pr_metrics.tasks.binary.walk import walked
 from pr_metrics.tasks.classifier import KEYS as KEYS
 from pr_metrics.tasks.classifier import SCORED_KEYS
 from pr_metrics.tasks.classifier.counter import ClassifierCounter
@@ -120,6 +123,20 @@ class BinaryReader(ClassifierReader):
 
 
 class BinaryCounter(ClassifierCounter):
+    def count_with_mistakes(
+        self, rows: Rows, model: str, groups: Sequence[Groups], files: pl.Series, plan: Plan
+    ) -> Tables:
+        if not (found := walked(rows, model, groups, plan)):
+            yield from super().count_with_mistakes(rows, model, groups, files, plan)
+            return
+        scores, near = found
+        yield from (("scores", table) for table in scores)
+        yield from self.count_model(
+            rows, replace(rows.outputs[model], scores=None), None, groups, plan
+        )
+        if decision := decide(near.outputs[model], plan.model(model), plan):
+            yield "mistakes", find_mistakes(near, model, decision, plan, files)
+
     def count_model(
         self,
         rows: Rows,

@@ -52,16 +52,22 @@ class ClassifierCounter(TaskCounter):
                 unsliced = replace(slicings[0], keys=slicings[0].keys[:-1]).of_model(name)
                 yield from count_searched(unsliced, searched, self.outcomes(rows, name, plan))
             groups = [slicing.of_model(name) for slicing in slicings]
-            decision = decide(output, plan.model(name), plan)
-            yield from self.count_model(rows, output, decision, groups, plan)
+            yield from self.count_with_mistakes(rows, name, groups, files, plan)
             for column, cost in rows.costs.items():
+                decision = decide(output, plan.model(name), plan)
                 priced = [grouped.weighed(cost) for grouped in groups]
                 yield from as_costs(self.count_model(rows, output, decision, priced, plan), column)
             yield from count_probabilities(rows, output, groups, plan)
-            if decision is not None and self.lists_mistakes:
-                yield "mistakes", find_mistakes(rows, name, decision, plan, files)
             if plan.baseline in rows.outputs and name != plan.baseline:
                 yield from count_paired(rows, name, groups, plan)
+
+    def count_with_mistakes(
+        self, rows: Rows, model: str, groups: Sequence[Groups], files: pl.Series, plan: Plan
+    ) -> Tables:
+        decision = decide(rows.outputs[model], plan.model(model), plan)
+        yield from self.count_model(rows, rows.outputs[model], decision, groups, plan)
+        if decision is not None and self.lists_mistakes:
+            yield "mistakes", find_mistakes(rows, model, decision, plan, files)
 
     def count_model(
         self,
