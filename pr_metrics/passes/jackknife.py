@@ -48,7 +48,7 @@ from pr_metrics.uncertainty.spreads import Moves, report_rows
 TP, FP, FN, _ABSTAINED, _UNKNOWN = range(5)
 _KINDS = 5
 _MARKS = "marks"
-_SUMS_AT_ONCE = 2**20
+_SUMS_AT_ONCE = 2**18
 """The more units are taken together, the more of them are alike."""
 
 ValuesOf = Callable[[Cells, bool, Sequence[Metric]], Mapping[str, tuple[Array, Array]]]

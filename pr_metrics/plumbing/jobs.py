@@ -1,17 +1,21 @@
 """What runs the work. The local pool, Prefect and Dask differ only in this."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from threading import current_thread
 from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
 S = TypeVar("S")
 T = TypeVar("T")
+
+_POOL_NAME = "pr-metrics worker"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,7 @@ class Workers:
 
     def map(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
         if self.runner is None:
-            return list(in_threads(work, items) if len(items) > 1 else map(work, items))
+            return list(in_threads(work, items))
         jobs = [
             Job(f"{self.name} {number}/{len(items)}", partial(work, item))
             for number, item in enumerate(items, 1)
@@ -87,14 +91,26 @@ class Workers:
         return [found[job] for job in jobs]
 
 
-def in_threads(work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
+def in_threads(work: Callable[[S], T], items: Collection[S]) -> Iterator[T]:
     """Yield the results in order. Only a few are ahead at a time, so that they cannot pile up."""
+    # A thread of the pool must not wait for the pool.
+    if len(items) < 2 or current_thread().name.startswith(_POOL_NAME):
+        yield from map(work, items)
+        return
     threads = pl.thread_pool_size()
     running: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    try:
         for item in items:
-            running.append(pool.submit(work, item))
+            running.append(_pool(threads, os.getpid()).submit(work, item))
             if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        wait([future for future in running if not future.cancel()])
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """All steps share these threads, since memory that a thread frees serves only that thread."""
+    return ThreadPoolExecutor(threads, _POOL_NAME)

@@ -28,7 +28,8 @@ Range = tuple[int | None, int | None]
 """The lowest key, and the first one beyond. None leaves that side open."""
 
 _RUN_ROWS, _STRETCH_ROWS = 2**18, 2**16
-_BLOCK_BYTES = 2**18
+_BLOCK_BYTES, _BLOCKS_OF_RUN = (2**15, 2**18), 64
+"""A reader holds one block of each run, so a short run has small blocks, within these limits."""
 _MARK_EVERY = 2**9
 _MOST_RUNS = 512
 _REMOTE_BLOCKS = 8
@@ -137,7 +138,8 @@ class SortedRun:
         names = sorted(set(self.rows) - {FRAME}, key=lambda n: (-self.rows[n].itemsize, n))  # type: ignore[index]
         layout = [[name, self.rows[name].dtype.str, self.rows[name].shape[1:]] for name in names]
         index = []
-        step = max(_BLOCK_BYTES * self.height // max(self.size, 1), 1)
+        block_bytes = int(np.clip(self.size // _BLOCKS_OF_RUN, *_BLOCK_BYTES))
+        step = max(block_bytes * self.height // max(self.size, 1), 1)
         for rows in _in_pieces(self.rows, step):
             pieces = [np.ascontiguousarray(rows[name]).data for name in names]
             pieces += [rows[FRAME].write_ipc_stream(None).getbuffer()] if FRAME in rows else []
@@ -212,7 +214,7 @@ def stretches(
         runs = [_merged(group, within) for group in some]
     marks = _marks(runs, within)
     # More runs make longer stretches, so that the cuts stay few beside the rows.
-    step = max((rows or _STRETCH_ROWS) // _MARK_EVERY, 2 * len(runs), 1)
+    step = max((rows or _STRETCH_ROWS) // _MARK_EVERY, len(runs), 1)
     # A run is opened only once its first key is reached.
     unopened = sorted((run for run in runs if run.height), key=lambda run: run.marks[0])[::-1]
     heads: dict[Iterator[Columns], Columns | None] = {}

@@ -13,7 +13,7 @@ from pr_metrics.storage.sorted_rows import FRAME, KEY, Shelf, SortedRun, like_ra
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    for name, size in {"_STRETCH_ROWS": 64, "_MARK_EVERY": 8, "_BLOCK_BYTES": 900}.items():
+    for name, size in {"_STRETCH_ROWS": 64, "_MARK_EVERY": 8, "_BLOCK_BYTES": (900, 900)}.items():
         monkeypatch.setattr(sorted_rows, name, size)
 
 

@@ -13,51 +13,43 @@ _RECALLS = np.linspace(0, 1, 101)
 
 
 def measure_curves(
-    starts: Array, is_true: Array, hit: Array, excused: Array
-) -> tuple[Array, dict[str, tuple[Array, Array]]]:
-    """Return each curve's true things, and each metric's values with each row's influence.
+    curve: Array, rank: Array, hit: Array, excused: Array, support: Array
+) -> tuple[Array, Array, Array]:
+    """Measure curves from their marked rows, which hit or are excused at some least overlap.
 
-    A row is a prediction, with its bits `hit` and `excused`, or else a missed thing at the end.
-    `is_true` marks one row for each true thing.
+    All other predictions are false alarms, and count only through the `rank` of the marked ones.
+    `support` has each curve's true things. Every result has the METRICS last:
+
+    - each curve's value;
+    - its whole area, of which one more true thing takes its share until it is found;
+    - for each marked row, the influence of a false alarm just above it, and then its own.
     """
-    curve = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    support = np.bincount(curve, is_true)
-    curves = _Curves(starts, curve, support, hit, excused)
+    curves, count = _Curves(curve, rank, hit, excused, support), len(support)
     recalled = np.bitwise_count(hit >> 1) / len(COCO_LEVELS) / np.maximum(support, 1)[curve]
-    recall = np.bincount(curve, recalled)
-    found = curves.precision([0]), curves.precision(range(1, 11)), (recall, recall, recalled)
-    measured = {}
-    for name, (value, smooth, influence) in zip(METRICS, found, strict=True):
-        # One more true thing, before it is found, lowers the value by its share.
-        influence = influence - is_true * (smooth / np.maximum(support, 1))[curve]
-        measured[name] = np.where(support > 0, value, np.nan), influence
-    return support, measured
+    recall = np.bincount(curve, recalled, count)
+    of_recall = recall, recall, np.column_stack([np.zeros(len(curve)), recalled])
+    found = curves.precision([0]), curves.precision(range(1, 11)), of_recall
+    values, areas, influences = (np.stack(side, axis=-1) for side in zip(*found, strict=True))
+    return values, areas, influences
 
 
 class _Curves:
-    """Most rows are false alarms at every overlap. Only the others, the marked, are gone over."""
-
     def __init__(
-        self, starts: Array, curve: Array, support: Array, hit: Array, excused: Array
+        self, curve: Array, rank: Array, hit: Array, excused: Array, support: Array
     ) -> None:
-        is_marked = (hit | excused) > 0
-        self._at = at = np.flatnonzero(is_marked)
-        self._support, self._curve = support, curve[at]
-        self._hit, self._excused, self._rank = hit[at], excused[at], at - starts[curve[at]] + 1
-        edges = np.searchsorted(at, starts)
-        self._first, self._end = edges[self._curve], edges[self._curve + 1]
-        following: Array = np.cumsum(is_marked) - is_marked
-        self._following = np.where(following < edges[curve + 1], following, len(at))
-        """For each row the next marked one of its curve, or one past all where there is none."""
+        self._curve, self._rank, self._hit, self._excused = curve, rank, hit, excused
+        self._support = support
+        edges = np.searchsorted(curve, np.arange(len(support) + 1))
+        self._first, self._end = edges[curve], edges[curve + 1]
 
     def precision(self, bits: Sequence[int]) -> tuple[Array, Array, Array]:
         """Average over `bits`: the value at 101 recalls, the whole area, and the influences.
 
         An influence is the area's derivative by a row's weight, with the peaks where they are.
         """
-        count, marked = len(self._support), len(self._at)
+        count, marked = len(self._support), len(self._curve)
         value, area = np.zeros(count), np.zeros(count)
-        of_false, of_marked = np.zeros(marked + 1), np.zeros(marked)
+        of_false, of_marked = np.zeros(marked), np.zeros(marked)
         for bit in bits:
             is_hit, is_excused = (one >> bit & 1 > 0 for one in (self._hit, self._excused))
             at = np.flatnonzero(is_hit)
@@ -77,9 +69,8 @@ class _Curves:
             )
             rises[at] += precision[peak] / support
             of_marked += np.where(is_hit, rises, -falls * ~is_excused)
-            of_false[:-1] -= falls
-        influence = of_false[self._following]
-        influence[self._at] = of_marked
+            of_false -= falls
+        influence = np.column_stack([of_false, of_marked])
         return divide(value, len(bits)), area / len(bits), influence / len(bits)
 
     def _so_far(self, flags: Array) -> Array:
@@ -88,7 +79,7 @@ class _Curves:
 
     def _from_here(self, at: Array, values: Array) -> Array:
         """Sum, for each marked row, the `values` of the rows `at` from there to its curve's end."""
-        sums = np.zeros(len(self._at) + 1)
+        sums = np.zeros(len(self._curve) + 1)
         sums[at + 1] = values
         sums = np.cumsum(sums)
         return sums[self._end] - sums[:-1]
