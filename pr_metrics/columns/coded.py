@@ -35,8 +35,11 @@ class Coded:
     def look_up(self, find: Callable[[Any], Any], dtype: type) -> Array:
         """Return `find(value)` for each row, calling it once for each distinct value."""
         table: Array = np.array([find(value) for value in self.values], dtype)
-        if dtype is bool and len(table) == 2 and table[0] != table[1]:
-            return self.codes == int(table[1])
+        # Where one value stands out, comparing with its code is ten times as fast.
+        if dtype is bool and table.sum() == 1:
+            return self.codes == int(table.argmax())
+        if dtype is bool and table.sum() == len(table) - 1:
+            return self.codes != int(table.argmin())
         return table.take(self.codes)
 
     def take(self, rows: Array) -> "Coded":

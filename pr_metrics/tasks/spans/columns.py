@@ -153,7 +153,7 @@ def _coded_tags(items: pl.Series) -> Coded:
     is_other = items.ne_missing("O")
     others = code(items.filter(is_other))
     codes = np.full(len(items), len(others.values), np.min_scalar_type(len(others.values)))
-    codes[is_other.arg_true().to_numpy()] = others.codes
+    codes[np.flatnonzero(is_other.to_numpy())] = others.codes
     return Coded(codes, others.values.extend_constant("O", 1))
 
 

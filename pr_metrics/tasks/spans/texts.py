@@ -14,7 +14,7 @@ from pr_metrics.config.plan import Plan
 from pr_metrics.count.searched import searched_columns
 from pr_metrics.errors import UnreadableError
 from pr_metrics.plumbing.arrays import Array, spans
-from pr_metrics.plumbing.sorting import in_order
+from pr_metrics.plumbing.sorting import in_order, places_in
 from pr_metrics.rows.convert import Rows
 from pr_metrics.tally.thresholds import oriented
 from pr_metrics.tasks.matching.greedy import Overlaps, Things, match
@@ -68,8 +68,8 @@ def _overlaps(true: Things, given: Things) -> Overlaps:
 def _starting_within(low: Array, high: Array, starts: Array) -> tuple[Array, Array]:
     """Pair each range from `low` to before `high` with each of the `starts` that lies in it."""
     ordered, order = in_order(starts)
-    first = np.searchsorted(ordered, low)
-    counts = np.maximum(np.searchsorted(ordered, high) - first, 0)
+    first = places_in(ordered, low)
+    counts = np.maximum(places_in(ordered, high) - first, 0)
     return np.repeat(np.arange(len(low)), counts), order[spans(first, counts)].astype(np.int64)
 
 
