@@ -2,6 +2,7 @@
 
 python dev.py example        the Prefect flow on configs/example.yaml
 python dev.py test [ARGS]    the tests, on every core; ARGS go to pytest. --all adds the slow ones
+python dev.py lowest [ARGS]  the same tests, with each dependency at its lowest declared version
 python dev.py bench [ARGS]   the benchmarks
 python dev.py lint           style, types and the direction of imports
 python dev.py setup          only installs what test and lint need
@@ -9,6 +10,7 @@ python dev.py setup          only installs what test and lint need
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,9 +23,10 @@ VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 
 
-def run(program: str, *arguments: str, cwd: Path = ROOT) -> int:
-    path = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
-    return subprocess.call([BIN / program, *arguments], cwd=cwd, env=os.environ | {"PATH": path})
+def run(program: str, *arguments: str, cwd: Path = ROOT, programs: Path | None = None) -> int:
+    programs = programs or BIN
+    settings = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}"}
+    return subprocess.call([programs / program, *arguments], cwd=cwd, env=settings)
 
 
 def install(extra: str | None = None) -> None:
@@ -62,6 +65,29 @@ def lint() -> int:
     return int(any(statuses))
 
 
+def lowest_pins() -> list[str]:
+    import tomllib  # An older Python lacks it, and must get as far as the message in `main`.
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    ours = [needs for name, needs in extras.items() if name not in ("bench", "lint", "test")]
+    ranges = "\n".join(line for needs in (project["dependencies"], *ours) for line in needs)
+    return [f"{name}=={low}" for name, low in re.findall(r"([\w-]+)(?:\[.*])?>=([\d.]+)", ranges)]
+
+
+def test_lowest(*arguments: str) -> int:
+    """Uses an environment of its own, which is removed afterwards."""
+    with tempfile.TemporaryDirectory() as folder:
+        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        programs, pins = Path(folder, BIN.name), Path(folder, "lowest.txt")
+        pins.write_text("\n".join(lowest_pins()))
+        setup = ["pip", "install", "--quiet", "--constraint", str(pins), "--editable", ".[test]"]
+        tests = ["pytest", "--numprocesses", "logical", *arguments]
+        return run("python", "-m", *setup, programs=programs) or run(
+            "python", "-m", *tests, programs=programs
+        )
+
+
 def main(command: str = "", *arguments: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("pr-metrics needs Python 3.11 or later.")
@@ -71,6 +97,8 @@ def main(command: str = "", *arguments: str) -> int:
     if command == "test":
         install("test")
         return run("python", "-m", "pytest", "--numprocesses", "logical", *arguments)
+    if command == "lowest":
+        return test_lowest(*arguments)
     if command == "bench":
         install("bench")
         return run("python", "-m", "benchmarks", *arguments)

@@ -258,6 +258,11 @@ def both_ways(request, monkeypatch):
         limit = 0 if request.param == "compiled" else float("inf")
         monkeypatch.setattr(f"pr_metrics.plumbing.loops.{name}", limit)
     if request.param != "compiled":
-        # Otherwise numpy would stand in for some loops.
-        run = "pr_metrics.plumbing.loops.Loop.run_if_compiled"
-        monkeypatch.setattr(run, lambda loop, *arguments: loop(*arguments) is not None)
+        request.getfixturevalue("every_loop")
+
+
+@pytest.fixture
+def every_loop(monkeypatch):
+    """Also runs the loops for which numpy stands in while they are not compiled."""
+    run = "pr_metrics.plumbing.loops.Loop.run_if_compiled"
+    monkeypatch.setattr(run, lambda loop, *arguments: loop(*arguments) is not None)

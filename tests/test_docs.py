@@ -20,6 +20,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from cases import ROOT
+from packaging.requirements import Requirement
 from pydantic import TypeAdapter, ValidationError
 
 import dev
@@ -177,6 +178,15 @@ def test_the_first_command_of_the_readme_runs_the_example(tmp_path, monkeypatch,
     monkeypatch.setattr(dev, "BIN", Path(sys.executable).parent)
     assert dev.main("example", "--output", str(tmp_path)) == 0
     assert json.loads((tmp_path / "latest.json").read_text())["name"] == "tumours"
+
+
+def test_the_lowest_pins_are_the_start_of_every_declared_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    lines = [*project["dependencies"], *extras["dask"], *extras["delta"], *extras["detection"]]
+    needs = [*map(Requirement, [*lines, *extras["iceberg"], *extras["mlflow"]])]
+    lows = [[one.version for one in need.specifier if one.operator == ">="] for need in needs]
+    assert dev.lowest_pins() == [f"{n.name}=={low}" for n, (low,) in zip(needs, lows, strict=True)]
 
 
 def test_the_commands_within_sentences_are_understood():

@@ -270,6 +270,18 @@ def test_heavy_rows(code):
     assert with_negatives(2000).passed
 
 
+@step("The lower bounds of")
+def test_more_rows_prove_an_average_precision(code):
+    def with_rows(count):
+        # Every second row is positive, so the precision is 0.5 at each of them.
+        table = {"label": np.arange(count) % 2, "score": 1 - np.arange(count) / count}
+        gate = {"metric": "average_precision", "min": 0.4, "evidence": "to_pass"}
+        return evaluate(table, gates=[gate])
+
+    assert "may be as low as" in why_it_failed(with_rows(120))
+    assert with_rows(1000).passed
+
+
 @step("Precision and recall at a tolerance")
 def test_a_baseline_without_groups_at_a_tolerance(code):
     (old,) = (ROOT / "tests/stored/format-2/regression/runs").iterdir()

@@ -9,13 +9,14 @@ index. numpy's narrow integers overflow where numba's widen, so convert them wit
 """
 
 import ctypes
+import gc
 import hashlib
 import inspect
 import os
 import struct
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -115,6 +116,19 @@ def _call(native: Any, arguments: Sequence[Any]) -> int:
     return result.value
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes so many objects that collecting garbage takes a quarter of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
 def _compile(function: Callable[..., Any], kinds: Sequence[Any]) -> bytes:
     import llvmlite.binding as llvm
     import numba
@@ -194,7 +208,7 @@ def _processor() -> tuple[str, ...]:
 
 def _file_of(function: Callable[..., Any], kinds: Sequence[Any]) -> Path:
     """Name the file by all that the code depends on."""
-    functions = [_compile, function, *filter(callable, kinds)]
+    functions = [loop, function, *filter(callable, kinds)]
     sources = [Path(inspect.getfile(plain)).read_bytes() for plain in functions]
     names = [getattr(kind, "__qualname__", kind) for kind in kinds]
     digest = hashlib.sha256(repr([sources, names, _processor()]).encode()).hexdigest()[:24]

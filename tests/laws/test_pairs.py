@@ -140,8 +140,11 @@ CASES = [
 
 
 @pytest.mark.parametrize(("task", "forms"), CASES, ids=named)
-def test_numbers_and_verdicts_are_those_of_the_plain_evaluator(task, forms, tmp_path):
+def test_numbers_and_verdicts_are_those_of_the_plain_evaluator(task, forms, tmp_path, request):
     case = Case(task, forms, tmp_path)
+    if case.memory_form:
+        # Tables that outgrow their memory also go through the loops that small ones skip.
+        request.getfixturevalue("every_loop")
     expected = Expected(case)
     metrics = task.metrics[:3] if case.limit_form == "max_drop" else task.metrics
     gates = list(gates_of(case, expected, case.random.choice(metrics)))

@@ -215,6 +215,22 @@ def test_intervals_and_paired_tests_are_those_of_drawing_images_again(tmp_path):
             assert pair["test"] == "paired"
 
 
+def test_five_ranges_of_scores_give_what_one_gives(both_ways, tmp_path, monkeypatch):
+    for name, seed in (("old", 1), ("new", 2)):
+        given, true = as_tables(*random_coco(seed, truth_seed=9))
+        write(tmp_path / f"{name}.parquet", given)
+    keys = {"baseline": "old", "slices": ["camera", "object_size"], "ignore_classes": ["car"]}
+    whole = detect(str(tmp_path / "{model}.parquet"), true, **keys)
+    monkeypatch.setattr("pr_metrics.plumbing.jobs.Workers.count", 5)
+    monkeypatch.setattr("pr_metrics.passes.sharing.LEAST_SHARE", 1)
+    monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 2)
+    monkeypatch.setattr("pr_metrics.storage.sorted_rows._STRETCH_ROWS", 40)
+    monkeypatch.setattr("pr_metrics.tasks.detection.areas._ROWS_AT_ONCE", 30)
+    apart = detect(str(tmp_path / "{model}.parquet"), true, **keys, limits={"memory_mb": 0.01})
+    assert whole.summary["coco_ap_low"].count() > 20
+    assert_same_reports(apart, whole)
+
+
 def test_a_group_of_images_is_one_unit():
     tables = [one.with_columns(video="image") for one in as_tables(*random_coco(3))]
     thrice = [
