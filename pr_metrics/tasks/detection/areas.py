@@ -108,9 +108,9 @@ class _Slicing:
         curves, order = in_order(marked[KEY])
         for piece in _pieces(curves):
             own = slice(curves[piece][0], curves[piece][-1] + 1)
-            rows = (marked[name][order[piece]] for name in ("rank", "hit", "excused"))
+            rank, hit, excused = (marked[name][order[piece]] for name in ("rank", "hit", "excused"))
             self._values[own], self._areas[own], self._influences[piece] = measure_curves(
-                curves[piece] - own.start, *rows, support=self._support[own]
+                curves[piece] - own.start, rank, hit, excused, self._support[own]
             )
 
     def new_moves(self) -> list[Moves]:
