@@ -62,6 +62,9 @@ def test_a_stored_run_gives_what_it_gave(output, cli):
         macro = excesses(run).filter(average="macro").select("slice", excess="coco_ap")
         excess = before.join(macro, "slice", "left", maintain_order="left")["excess"]
         before = before.with_columns((before["bound"] - excess).clip(0))
+        if "rows_needed" in before:
+            more = judged.gates["rows_needed"] > before.drop_in_place("rows_needed")
+            assert more.count() and more.all()
     assert_frame_equal(judged.gates.select(before.columns), before)
     combined = cli("aggregate", run, "--json")
     for name in ("metrics", "summary", "confusion"):

@@ -121,7 +121,7 @@ def test_a_micro_comparison_agrees_with_a_bootstrap_over_queries():
         tp, fp, old_tp, old_fp = (cell.sum(axis) for cell in cells)
         return tp / (tp + fp) - old_tp / (old_tp + old_fp)
 
-    expected = stats.bootstrap(cells, difference, paired=True, rng=0).confidence_interval
+    expected = stats.bootstrap(cells, difference, paired=True, random_state=0).confidence_interval
     found = row(result.comparison, average="micro", metric="precision", threshold=0.5)
     bounds = found["difference_low"], found["difference_high"]
     assert bounds == pytest.approx(tuple(expected), abs=(expected.high - expected.low) / 25)
