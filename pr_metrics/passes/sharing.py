@@ -76,7 +76,7 @@ class Sharing:
         settings = plan.model_dump_json(exclude={"window", "as_of"})
         self._stamp = digest([settings, parts[0].with_lost, sorted(parts[0].factors.items())])
         # The rest of the memory is for the stretches and the sums.
-        self.shelf = Shelf(plan.limits.memory_mb / 8)
+        self.shelf = Shelf(plan.limits.memory_mb / 16)
         if workers.are_apart:
             self.shelf = _SharedShelf(self._folder)
 

@@ -28,7 +28,7 @@ Range = tuple[int | None, int | None]
 """The lowest key, and the first one beyond. None leaves that side open."""
 
 _RUN_ROWS, _STRETCH_ROWS = 2**18, 2**16
-_BLOCK_BYTES, _BLOCKS_OF_RUN = (2**15, 2**18), 64
+_BLOCK_BYTES, _BLOCKS_OF_RUN = (2**15, 2**18), 32
 """A reader holds one block of each run, so a short run has small blocks, within these limits."""
 _MARK_EVERY = 2**9
 _MOST_RUNS = 512
