@@ -48,11 +48,6 @@ class _Spill:
             return self.file.read(size)
 
 
-def _checksum(data: bytes | memoryview, file: str | _Spill) -> int:
-    """Nobody else can open a temporary file, so only a file with a name is checked."""
-    return 0 if isinstance(file, _Spill) else zlib.crc32(data)
-
-
 @dataclass(frozen=True)
 class Blocks:
     """Where a run lies in a file."""
@@ -72,7 +67,7 @@ class Blocks:
             blocks = index[at : at + step, :4].tolist()
             data = memoryview(self._bytes(blocks[0][0], sum(block[1] for block in blocks)))
             for _, size, checksum, rows in blocks:
-                if _checksum(data[:size], self.file) != checksum:
+                if zlib.crc32(data[:size]) != checksum:
                     raise DamagedError(f"{self.file} has changed")
                 yield self._decoded(data[:size], rows)
                 data = data[size:]
@@ -144,8 +139,7 @@ class SortedRun:
             pieces = [np.ascontiguousarray(rows[name]).data for name in names]
             pieces += [rows[FRAME].write_ipc_stream(None).getbuffer()] if FRAME in rows else []
             data, keys = b"".join(pieces), rows[KEY]
-            checksum = _checksum(data, known_as)
-            index.append((file.tell(), len(data), checksum, len(keys), keys[0], keys[-1]))
+            index.append((file.tell(), len(data), zlib.crc32(data), len(keys), keys[0], keys[-1]))
             file.write(data)
         return replace(
             self, rows=Blocks(known_as, layout, np.array(index, np.int64).reshape(-1, 6))
