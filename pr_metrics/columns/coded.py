@@ -35,7 +35,7 @@ class Coded:
     def look_up(self, find: Callable[[Any], Any], dtype: type) -> Array:
         """Return `find(value)` for each row, calling it once for each distinct value."""
         table: Array = np.array([find(value) for value in self.values], dtype)
-        # Where one value stands out, comparing with its code is ten times as fast.
+        # Where one value stands out, comparing with its code is quicker than looking up.
         if dtype is bool and table.sum() == 1:
             return self.codes == int(table.argmax())
         if dtype is bool and table.sum() == len(table) - 1:
