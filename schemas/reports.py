@@ -20,7 +20,7 @@ _METRICS = "*"
 """Stands for one column per metric that was asked for."""
 _MORE_BOUNDS = "*_low"
 """Stands for the intervals of those metrics."""
-_ON_THE_WAY = ("dataset", "key", "rows", "labels")
+_ON_THE_WAY = ("bias average_precision", "bias coco_ap", "dataset", "key", "rows", "labels")
 
 
 def _numbers(*names: str) -> dict[str, type[pl.Float64]]:

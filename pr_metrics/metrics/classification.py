@@ -210,6 +210,8 @@ class Classification:
             if entry.has_test:
                 ends = own.interval(entry, Cut())
                 columns[f"{entry.name}_low"], columns[f"{entry.name}_high"] = ends
+            if entry.is_mean_precision:
+                columns[f"{BIAS} {entry.name}"] = own.bias(entry, columns[entry.name])
         return columns
 
     def _frame(

@@ -6,6 +6,7 @@ import polars as pl
 
 from pr_metrics.config.gates import Method
 from pr_metrics.formulas.catalog import Metric
+from pr_metrics.uncertainty.bias import BIAS
 from pr_metrics.uncertainty.combined import widening
 
 _ROWS_AT_ONCE = 2**18
@@ -58,10 +59,15 @@ class Combination:
                 share = (weight if method == "weighted" else pl.lit(1)).cast(pl.Float64)
                 columns[f"top {method} {name}"] = value * share
                 columns[f"bottom {method} {name}"] = share * value.is_not_null()
+                own = {end: pl.col(f"{name}_{end}") for end in ends}
+                if ends and (bias := f"{BIAS} {name}") in table:
+                    # Every dataset has this excess, so unlike an error it does not average out.
+                    own["low"] += pl.col(bias)
+                    columns[f"low {BIAS} {method} {name}"] = share * pl.col(bias)
                 for end in ends:
                     # Near 0 or 1 an interval is short on one side, but a mean of many is not.
-                    half = (pl.col(f"{name}_high") - pl.col(f"{name}_low")) / 2
-                    reach = pl.max_horizontal((pl.col(f"{name}_{end}") - value).abs(), half)
+                    half = (own["high"] - own["low"]) / 2
+                    reach = pl.max_horizontal((own[end] - value).abs(), half)
                     columns[f"{end} {method} {name}"] = (share * reach) ** 2
         self._waiting.append(table.select(*self._keys, **columns))
         if sum(map(len, self._waiting[1:])) > max(_ROWS_AT_ONCE, self._waiting[0].height):
@@ -80,7 +86,8 @@ class Combination:
             """Of a mean, by adding the datasets' own margins as errors add (Zou's MOVER)."""
             found = pl.col(f"{end} {method} {name}")
             if method != "worst":
-                reach = found.sqrt() / pl.col(f"bottom {method} {name}")
+                bias = pl.col(excess) if (excess := f"{end} {BIAS} {method} {name}") in sums else 0
+                reach = (found.sqrt() + bias) / pl.col(f"bottom {method} {name}")
                 found = combined(name) + reach * _ENDS[end]
             is_known = combined(name).is_not_null() & (pl.col(f"{end} lacking {name}") == 0)
             return (

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from cases import evaluate
+from cases import evaluate, row
 from sklearn.metrics import average_precision_score
 
 from benchmarks import groups
@@ -38,6 +38,9 @@ def test_a_mean_over_many_small_datasets_is_not_proved_on_its_limit():
     datasets = {f"shop {at}": weak_model(rng, 40) for at in range(40)}
     gates = [GATE | {"aggregate": "mean", "min": limit} for limit in (TRUE, TRUE - 0.1)]
     columns = {"label": "label", "score": "score"}
-    checks = evaluate(None, datasets=datasets, columns=columns, gates=gates, explain=[]).gates
+    result = evaluate(None, datasets=datasets, columns=columns, gates=gates, explain=[])
+    checks, mean = result.gates, row(result.aggregate_summary, 1, method="mean")
+    assert TRUE - 0.1 < mean["average_precision_low"] < TRUE < mean["average_precision_high"]
+    assert not any("bias" in name for name in (*mean, *result.summary.columns))
     assert checks["value"][0] > TRUE + 0.05
     assert checks["status"].to_list() == ["failed", "passed"]
