@@ -4,6 +4,7 @@ import base64
 import compileall
 import gc
 import os
+import pickle
 import shutil
 import sqlite3
 import tempfile
@@ -259,6 +260,26 @@ def both_ways(request, monkeypatch):
         monkeypatch.setattr(f"pr_metrics.plumbing.loops.{name}", limit)
     if request.param != "compiled":
         request.getfixturevalue("every_loop")
+
+
+@pytest.fixture
+def three_workers(monkeypatch):
+    """Shares the smallest table out as a cluster shares a large one, and lists the jobs' names."""
+    from pr_metrics.plumbing.jobs import LocalRunner
+
+    names, run = [], LocalRunner.map
+
+    def sent(self, jobs):
+        names.extend(job.name for job in jobs)
+        return ((job, pickle.loads(pickle.dumps(found))) for job, found in run(self, jobs))
+
+    monkeypatch.setattr(LocalRunner, "processes", lambda _: 3)
+    monkeypatch.setattr(LocalRunner, "map", sent)
+    monkeypatch.setattr("pr_metrics.passes.sharing.LEAST_SHARE", 1)
+    monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 4)
+    for module in ("parts", "dealt_labels"):
+        monkeypatch.setattr(f"pr_metrics.datasets.{module}._LEAST_BYTES", 1)
+    return names
 
 
 @pytest.fixture

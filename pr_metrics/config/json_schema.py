@@ -1,12 +1,16 @@
 """The config's JSON Schema, with which an editor completes and checks a config file."""
 
+import ast
+import inspect
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from pr_metrics.config.gates import LIMITS
 from pr_metrics.config.model import Config
+from pr_metrics.config.reading import Section
 from pr_metrics.formulas.catalog import CATALOG
 
 _METRIC = {
@@ -23,11 +27,29 @@ class _ForEditors(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        described, fields = super().model_schema(schema), schema["cls"].model_fields
+        for name, text in _docstrings_of_keys(schema["cls"]).items():
+            if name in fields and (key := fields[name].alias or name) in described["properties"]:
+                described["properties"][key]["description"] = text
+        return described
+
     def default_schema(self, schema: Any) -> dict[str, Any]:
         described = super().default_schema(schema)
         if not isinstance(described.get("default"), str | int | float):
             described.pop("default", None)
         return described
+
+
+def _docstrings_of_keys(section: type) -> dict[str, str]:
+    """pydantic can find these too, but does so on import, which every command would wait for."""
+    found = {}
+    for own in reversed(section.__mro__[: section.__mro__.index(Section)]):
+        for pair in pairwise(ast.parse(inspect.getsource(own)).body[0].body):  # type: ignore[attr-defined]
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 def json_schema(tasks: Iterable[str]) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The plan: all that the config says about one dataset, frozen and picklable."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import date
 from functools import cached_property, lru_cache
+from math import isnan, nan
 from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
@@ -250,15 +251,23 @@ class Plan(TaskSettings):
             return None
         if not isinstance(model.decide_at, dict):
             return (model.decide_at,)
-        given = {class_key(name): cut for name, cut in model.decide_at.items()}
         wanted = self.scored_classes
-        keys = {class_key(name) for name in wanted}
-        if keys - set(given) or (self.is_alone and set(given) - keys):
+        cuts = cuts_of_classes(model, wanted)
+        others = set(map(class_key, model.decide_at)) - set(map(class_key, wanted))
+        if any(map(isnan, cuts)) or (self.is_alone and others):
             raise ConfigError(
                 f"decide_at: give a threshold for exactly these classes: {listed(wanted)}. "
                 f"Found: {listed(model.decide_at)}."
             )
-        return tuple(given[class_key(name)] for name in wanted)
+        return cuts
+
+
+def cuts_of_classes(model: Model, classes: Collection[str]) -> tuple[float, ...]:
+    """Look each class up in the model's `decide_at`. NaN stands for a class that it lacks."""
+    if not isinstance(model.decide_at, dict):
+        return (nan if model.decide_at is None else model.decide_at,) * len(classes)
+    given = {class_key(name): cut for name, cut in model.decide_at.items()}
+    return tuple(given.get(class_key(name), nan) for name in classes)
 
 
 @lru_cache(maxsize=2**16)

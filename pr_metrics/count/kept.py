@@ -28,7 +28,8 @@ from pr_metrics.rows.notes import Notes, file_table
 from pr_metrics.rows.repeats import HASH, hashed_keys, keys_to_check
 from pr_metrics.rows.row_frames import from_frame, to_frame
 from pr_metrics.sources.batches import FILE
-from pr_metrics.tally.bundle import hash_in_use, unpack, write_bundle
+from pr_metrics.tally.bundle import hash_in_use
+from pr_metrics.tally.row_files import read_tables, write_tables
 from pr_metrics.tally.tables import Tally
 
 KEPT_KIND = "__kind"
@@ -80,11 +81,8 @@ class Keeper:
         # By name, a file's pieces sort in the order of its rows.
         name = f"{self._start:012}-{self._count:06}-{os.urandom(12).hex()}.{kind}"
         if self._can_write:
-            header = {"name": name, "hash": hash_in_use(), "files": paths}
-            write = partial(write_bundle, header, tables, of_rows=True)
-            size = sum(table.estimated_size() for table in tables.values())
             try:
-                storage.write_spare(storage.join(self._folder, name), write, size)
+                write_tables(self._folder, name, {"hash": hash_in_use(), "files": paths}, tables)
             except OSError:
                 self._can_write = False
         piece = name if self._can_write else None
@@ -167,7 +165,7 @@ def _tables(part: Part) -> Iterator[tuple[str, pl.DataFrame, pl.Series | None]]:
 
 def _read(folder: str, name: str) -> tuple[list[str], Tally]:
     try:
-        header, tables = unpack(storage.read_large(storage.join(folder, name)))
+        header, tables = read_tables(storage.read_large(storage.join(folder, name)))
     except (OSError, DamagedError):
         raise DamagedError(name) from None
     if header.get("name") != name or header.get("hash") != hash_in_use():

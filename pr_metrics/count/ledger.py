@@ -14,7 +14,7 @@
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -29,7 +29,7 @@ from pr_metrics.rows.checks import check_fields
 from pr_metrics.rows.convert import TRUTH, Converter, Rows
 from pr_metrics.rows.notes import FOUND, GIVEN, Fate, file_table
 from pr_metrics.rows.reader import TaskReader
-from pr_metrics.rows.truth import Truth
+from pr_metrics.rows.truth import LabelCounts, Truth
 from pr_metrics.rows.wanted import label_columns
 from pr_metrics.schemas.predictions import Rules
 from pr_metrics.sources.batches import FILE
@@ -147,27 +147,29 @@ def count_labels(
 ) -> Tally:
     """Count the rows of a truth table by label, and note that for each of the `files`."""
     labels = truth.labels(plan, reader)
-    if labels.counts is None:
-        found: dict[str | None, int] = {}
-        marks: Counter[str] = Counter()
-        for piece in labels.table.pieces():
-            label = _valid_labels(piece, plan, reader, marks)
-            sizes = np.bincount(np.broadcast_to(label.codes, piece.height), minlength=1)
-            for name, size in zip(label.values, sizes.tolist(), strict=False):
-                found[name] = found.get(name, 0) + size
-        labels.marks, labels.counts = list(marks.items()), list(found.items())
+    counts, marks = labels.counts = labels.counts or label_counts(
+        labels.table.pieces(), plan, reader
+    )
     notes = [
         (file, truth.stamp, truth.day, name, rows, *labels.days)
         for file in files
-        for name, rows in labels.counts
+        for name, rows in counts.items()
     ]
-    of_marks = [
-        (file, truth.stamp, truth.day, *mark) for file in files for mark in labels.marks or ()
-    ]
+    of_marks = [(file, truth.stamp, truth.day, *mark) for file in files for mark in marks.items()]
     return {
         table.name: pl.DataFrame(rows, table.schema, orient="row")
         for table, rows in ((LABELS, notes), (TRUE_MARKS, of_marks))
     }
+
+
+def label_counts(pieces: Iterable[pl.DataFrame], plan: Plan, reader: TaskReader) -> LabelCounts:
+    counts, marks = Counter[str | None](), Counter[str]()
+    for piece in pieces:
+        label = _valid_labels(piece, plan, reader, marks)
+        sizes = np.bincount(np.broadcast_to(label.codes, piece.height), minlength=1)
+        for name, size in zip(label.values, sizes.tolist(), strict=False):
+            counts[name] += size
+    return counts, marks
 
 
 def overall(tally: Tally, plan: Plan, model: str | None = None) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from pr_metrics.config.plan import Plan
 from pr_metrics.count.counter import TaskCounter
 from pr_metrics.count.kept import is_within_reach
 from pr_metrics.count.scores import distinct_scores
+from pr_metrics.datasets.dealt_labels import with_dealt_labels
 from pr_metrics.datasets.inputs import Inputs
 from pr_metrics.datasets.parts import in_shares, make_parts
 from pr_metrics.plumbing.arrays import Array
@@ -42,9 +43,10 @@ def count_files(
             yield tally
         keeping = partial(replace, keep_in=keep_in, keeps_rows=counter.passes_read_rows(plan))
         parts = [keeping(part) for part in make_parts([*unread.values()], inputs)]
-        for paths, tally in _counted(counter, plan, parts, cache, runner):
-            advance(len(paths))
-            yield cache.with_files_stored(paths, tally)
+        with with_dealt_labels(inputs, parts, runner) as parts:
+            for paths, tally in _counted(counter, plan, parts, cache, runner):
+                advance(len(paths))
+                yield cache.with_files_stored(paths, tally)
 
     tally = merge(_within_limits(tallies(), plan))
     if len(set(inputs.sets.values())) != 1:

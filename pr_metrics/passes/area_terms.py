@@ -9,9 +9,7 @@ from pr_metrics.passes.curve_numbers import CurveNumbers, View
 from pr_metrics.passes.sweep import Areas
 from pr_metrics.passes.units import MODEL, Ratio, Terms
 from pr_metrics.plumbing.arrays import Array, divide
-from pr_metrics.storage.sorted_rows import (
-    Columns,
-)
+from pr_metrics.storage.blocks import Columns
 from pr_metrics.uncertainty.spreads import report_rows
 
 

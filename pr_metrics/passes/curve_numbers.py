@@ -10,10 +10,8 @@ from pr_metrics.formulas.catalog import Metric
 from pr_metrics.passes.slicing import SLICES, Reported, SliceNumbers
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.loops import loop
-from pr_metrics.storage.sorted_rows import (
-    KEY,
-    Columns,
-)
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import KEY
 
 
 @dataclass(frozen=True)

@@ -27,15 +27,8 @@ from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order, key_of_scores
 from pr_metrics.rows.convert import Rows
-from pr_metrics.storage.sorted_rows import (
-    KEY,
-    Range,
-    Shelf,
-    SortedRows,
-    SortedRun,
-    like_ranges,
-    stretches,
-)
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, like_ranges, stretches
 from pr_metrics.tally.tables import MODEL_AND_SLICE, Table, Tally, stack
 from pr_metrics.tally.thresholds import oriented
 from pr_metrics.uncertainty.spreads import PAIR_SPREADS, SPREADS, by_owner

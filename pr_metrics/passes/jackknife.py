@@ -31,16 +31,9 @@ from pr_metrics.passes.units import (
 from pr_metrics.plumbing.arrays import CHUNK, Array, divide, run_starts
 from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.convert import Rows
-from pr_metrics.storage.sorted_rows import (
-    KEY,
-    Columns,
-    Range,
-    Shelf,
-    SortedRun,
-    joined,
-    stretches,
-    taken,
-)
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, joined, stretches, taken
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.uncertainty.spreads import Moves, report_rows
 
@@ -264,20 +257,25 @@ def _moves(
         root, sums_of_units = run.about["root"], joined(list(run.read()))
         for number, reported in enumerate(slicings):
             for at, own, times in _unlike(sums_of_units, reported, root, codes.size):
-                rest = rolled[number][at] - own
+                rest = _of_slices(rolled[number], at) - own
                 # Subtracting sums of weights leaves crumbs where no row is.
                 rest[rest < 1e-12 * own] = 0
                 found: dict[tuple[int, str, float | None], dict[str, tuple[Array, Array]]] = {}
                 for case, without in values(rest).items():
                     model, cut = codes.cases[case]
                     for name, (value, size) in whole[number][case].items():
-                        move = value[at] - without[name][0]
-                        share = np.nan_to_num(1 - divide(without[name][1], size[at]))
+                        move = _of_slices(value, at) - without[name][0]
+                        share = np.nan_to_num(1 - divide(without[name][1], _of_slices(size, at)))
                         found.setdefault((number, name, cut), {})[model] = move, share
-                places = at[:, None] * len(owners) + np.arange(len(owners))
+                places = (at * len(owners) + np.arange(len(owners))[:, None]).T
                 for key, of_models in found.items():
                     moves[key].add(places, of_models, times[:, None])
     return moves
+
+
+def _of_slices(values: Array, at: Array) -> Array:
+    """Take the rows `at`, laid out in memory as `_unlike` lays out its units."""
+    return values.T.take(at, axis=1).T
 
 
 def _unlike(
@@ -305,6 +303,7 @@ def _unlike(
     rows = rows[order]
     for start, stop in pairwise([*range(0, len(chosen), max(CHUNK // codes, 1)), len(chosen)]):
         own = slice(*np.searchsorted(ranks, [start, stop]))
-        flat = (ranks[own] - start) * codes + code[rows[own]]
-        dense = np.bincount(flat, weight[rows[own]], (stop - start) * codes).reshape(-1, codes)
+        # The units lie side by side in memory, since numpy is slow to sum over a short axis.
+        flat = code[rows[own]] * (stop - start) + (ranks[own] - start)
+        dense = np.bincount(flat, weight[rows[own]], (stop - start) * codes).reshape(codes, -1).T
         yield slices[firsts[chosen[start:stop]]], dense, times[start:stop]

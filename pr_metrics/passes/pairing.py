@@ -17,7 +17,8 @@ from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.convert import Rows
 from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.row_frames import ID, OUTPUT, from_frame, to_frame
-from pr_metrics.storage.sorted_rows import FRAME, KEY, Range, SortedRun, stretches
+from pr_metrics.storage.blocks import FRAME
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, stretches
 from pr_metrics.tally.tables import Table, Tally, merge, stack
 from pr_metrics.uncertainty.spreads import PAIR_SPREADS
 

@@ -1,26 +1,33 @@
-"""How the errors in each searched value vary between groups, and so how far chance moves them."""
+"""How the errors in each searched value vary between groups, and so how far chance moves them.
+
+Each searched column and each pair of them is taken as a slicing, and each target as a ratio.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
 
+from pr_metrics.columns.coded import Coded
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.search_ranges import Edges, in_ranges
 from pr_metrics.count.search_values import searched_column
 from pr_metrics.count.searched import PLACE, Outcomes, places
 from pr_metrics.formulas.targets import Target
 from pr_metrics.passes.sharing import Arranged, BatchSource, Sharing
-from pr_metrics.passes.units import units_of
+from pr_metrics.passes.slicing import SLICES, SliceNumbers, own_numbers, sliced_by
+from pr_metrics.passes.units import MODEL, Ratio, Terms, spreads_of_ratios, units_of
 from pr_metrics.rows.convert import Rows
-from pr_metrics.storage.sorted_rows import FRAME, KEY, Range, SortedRun, stretches
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import KEY, taken
 from pr_metrics.tally import slices
 from pr_metrics.tally.tables import Table, Tally
+from pr_metrics.uncertainty.spreads import SPREADS
 
 OutcomesOf = Callable[[Rows, str, Plan], Iterable[Outcomes]]
 
-_ROWS_AT_ONCE = 2**20
 _KEYS = dict.fromkeys(("model", *PLACE, "metric"), pl.Categorical)
 # The values are as in the table of spreads. Where `first` is null, they are of all rows.
 SEARCHED_GROUPS = Table(
@@ -41,25 +48,25 @@ def sum_by_group(
     sharing: Sharing,
 ) -> Tally:
     """Make the table for each model's `columns`, and for the metrics that are always searched."""
-    cells = sorted(
-        {cell for target in targets for cell in (*target.metric.hits, *target.metric.misses)}
-    )
     names = sorted({name for own in columns.values() for name in own})
-    arrange = partial(_arrange, plan, outcomes_of, columns, names, cells)
-    runs = sharing.sorted_runs("groups", sources, arrange, columns)["outcomes"]
-    work = partial(_sums_within, runs, names, cells, targets)
-    sums = [table for found in sharing.map(work, sharing.ranges(runs)) for table in found]
-    if not sums:
+    slicings = slices.distinct(places(names))
+    searching = sliced_by(plan, slicings, slices.roots(slicings)).replace(baseline=None)
+    arrange = partial(_arrange, plan, searching, targets, outcomes_of, columns)
+    if not (runs := sharing.sorted_runs("groups", sources, arrange, columns)["outcomes"]):
         return {}
-    size, rate = pl.col("size"), pl.col("misses") / pl.col("size")
-    scatter = pl.col("miss_squares") - 2 * rate * pl.col("both") + rate**2 * pl.col("squares")
-    table = pl.concat(sums).group_by(*_KEYS).sum().filter(size > 0)
-    found = {"variance": scatter / size**2, "share_squares": pl.col("squares") / size**2}
-    return {SEARCHED_GROUPS.name: table.select(*_KEYS, **found)}
+    numbers = SliceNumbers(searching, pl.Series([key for run in runs for key in run.about[SLICES]]))
+    ratios = [
+        Ratio(target.metric.name, None, reported, [[(None, None)]])
+        for target in targets
+        for reported in numbers.reported
+    ]
+    terms = partial(_terms, ratios, len(targets), list(columns))
+    found = spreads_of_ratios(searching, ratios, terms, numbers.renumbered(runs), sharing)
+    return {SEARCHED_GROUPS.name: from_spreads(SPREADS.of(found).filter(pl.col("units") > 0))}
 
 
 def from_spreads(spreads: pl.DataFrame) -> pl.DataFrame:
-    """Lay the spreads of the report's own slices out as this table."""
+    """Lay a table of spreads out as this one."""
     keys = slices.decode(spreads["slice"]).filter(pl.col("slice_by").list.len() <= 2)
     names, values = (
         [pl.col(key).list.get(at, null_on_oob=True) for at in (0, 1)]
@@ -76,77 +83,50 @@ def from_spreads(spreads: pl.DataFrame) -> pl.DataFrame:
 
 def _arrange(
     plan: Plan,
+    searching: Plan,
+    targets: Sequence[Target],
     outcomes_of: OutcomesOf,
     columns: Mapping[str, Mapping[str, Edges]],
-    names: Sequence[str],
-    cells: Sequence[str],
     rows: Rows,
     batch: int,
 ) -> Arranged:
+    """Give each outcome what it adds to the misses and to the size of each target."""
+    names = {name for own in columns.values() for name in own}
     coded = {n: searched_column(rows.slices.get(n) or rows.frame[n]).coded for n in names}
-    groups, frames = pl.DataFrame({"group": units_of(rows, plan, batch)}), []
-    for model in rows.outputs:
-        keys = groups.with_columns(
-            in_ranges(column.values, columns.get(model, {}).get(name, ()))
-            .cast(pl.Categorical)
-            .gather(column.codes)
-            .alias(f"column {name}")
-            for name, column in coded.items()
-        ).with_columns(model=pl.lit(model, pl.Categorical))
-        found = (own for own in outcomes_of(rows, model, plan) if own.class_.values.has_nulls())
-        frames += [_with_cells(keys, outcomes, rows, cells) for outcomes in found]
-    if frames:
-        frame = pl.concat(frames, rechunk=True)
-        yield "outcomes", {KEY: frame["group"].to_numpy(), FRAME: frame.drop("group")}, {}
+    groups = units_of(rows, plan, batch)
+    for number, (model, edges) in enumerate(columns.items()):
+        if model not in rows.outputs:
+            continue
+        ranges = {
+            n: Coded(c.codes, in_ranges(c.values, edges.get(n, ()))) for n, c in coded.items()
+        }
+        numbers, keys = own_numbers(searching, ranges, rows.height)
+        for outcomes in outcomes_of(rows, model, plan):
+            if outcomes.class_.values.has_nulls():
+                at = np.arange(rows.height) if outcomes.rows is None else outcomes.rows
+                weight = np.ones(len(at)) if outcomes.times is None else outcomes.times
+                weight = weight if rows.weight is None else weight * rows.weight[at]
+                codes = np.broadcast_to(outcomes.cell.codes, len(at))
+                of_cells = np.array([_adds(cell, targets) for cell in outcomes.cell.values])
+                kept = np.flatnonzero(of_cells.any(axis=(1, 2))[codes])
+                found = taken({KEY: groups, SLICES: numbers}, at[kept])
+                found["adds"] = (of_cells[codes[kept]] * weight[kept, None, None]).astype("f4")
+                found[MODEL] = np.full(len(kept), number, np.uint16)
+                yield "outcomes", found, {SLICES: keys}
 
 
-def _sums_within(
-    runs: Sequence[SortedRun],
-    names: Sequence[str],
-    cells: Sequence[str],
-    targets: Sequence[Target],
-    within: Range,
-) -> list[pl.DataFrame]:
-    sums: list[pl.DataFrame] = []
-    for rows in stretches(runs, within, _ROWS_AT_ONCE):
-        sums += _sums(rows[FRAME].with_columns(group=rows[KEY]), names, cells, targets)
-        sums = [pl.concat(sums).group_by(*_KEYS).sum()]
-    return sums
+def _adds(cell: str, targets: Sequence[Target]) -> list[tuple[float, float]]:
+    sides = ((one.metric.misses.get(cell, 0), one.metric.hits.get(cell, 0)) for one in targets)
+    return [(misses, misses + hits) for misses, hits in sides]
 
 
-def _with_cells(
-    keys: pl.DataFrame, outcomes: Outcomes, rows: Rows, cells: Sequence[str]
-) -> pl.DataFrame:
-    at = np.arange(rows.height) if outcomes.rows is None else outcomes.rows
-    place = {name: place for place, name in enumerate(cells)}
-    cell = np.broadcast_to(
-        outcomes.cell.look_up(lambda name: place.get(name, -1), np.int8), len(at)
-    )
-    weight = np.ones(len(at)) if outcomes.times is None else outcomes.times
-    weight = weight if rows.weight is None else weight * rows.weight[at]
-    kept = np.flatnonzero(cell >= 0)
-    cell, weight = cell[kept], weight[kept].astype(np.float32)
-    return keys[at[kept]].with_columns(pl.Series(n, weight * (cell == place[n])) for n in cells)
-
-
-def _sums(
-    rows: pl.DataFrame, names: Sequence[str], cells: Sequence[str], targets: Sequence[Target]
-) -> Iterator[pl.DataFrame]:
-    def summed(factors: dict[str, float]) -> pl.Expr:
-        return pl.sum_horizontal(pl.col(n).cast(pl.Float64) * by for n, by in factors.items())
-
-    for place in [(), *places(names)]:
-        keys = ["model", *(f"column {name}" for name in place)]
-        groups = rows.group_by("group", *keys).agg(pl.sum(*cells))
-        sides = [one for name in place for one in (pl.lit(name), pl.col(f"column {name}"))]
-        named = dict(zip(PLACE, [*sides, *[pl.lit(None)] * 4], strict=False))
-        for target in targets:
-            misses = summed(dict(target.metric.misses))
-            size = summed(dict(target.metric.hits)) + misses
-            sums = {"size": size, "squares": size * size, "both": size * misses}
-            sums |= {"misses": misses, "miss_squares": misses * misses}
-            table = groups.group_by(keys).agg(
-                **{name: summed.sum() for name, summed in sums.items()}
-            )
-            table = table.with_columns(**named, metric=pl.lit(target.metric.name))
-            yield table.select(pl.col(*_KEYS).cast(pl.Categorical), *sums)
+def _terms(
+    ratios: Sequence[Ratio], targets: int, models: Sequence[str], rows: Columns
+) -> Iterator[Terms]:
+    slicings = len(ratios) // targets
+    for model, target in product(np.unique(rows[MODEL]).tolist(), range(targets)):
+        at = np.flatnonzero((rows[MODEL] == model) & (rows["adds"][:, target, 1] > 0))
+        own = {SLICES: rows[SLICES].take(at, axis=0)}
+        misses, size = rows["adds"][at, target].T.astype(float, order="C")
+        for number in range(target * slicings, (target + 1) * slicings) if len(at) else ():
+            yield Terms(number, models[model], at, ratios[number].reported.of(own), misses, size)

@@ -19,17 +19,12 @@ from pr_metrics.config.plan import Plan, digest
 from pr_metrics.errors import DamagedError
 from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.rows.arrival import Part
+from pr_metrics.storage.blocks import Columns
 from pr_metrics.storage.deleting import delete_files
-from pr_metrics.storage.sorted_rows import (
-    KEY,
-    Blocks,
-    Columns,
-    Range,
-    Shelf,
-    SortedRun,
-    like_ranges,
-)
-from pr_metrics.tally.bundle import hash_in_use, pack, read_header
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Blocks, Range, SortedRun, like_ranges
+from pr_metrics.tally.bundle import hash_in_use, read_header
+from pr_metrics.tally.row_files import write_row_file
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -131,7 +126,7 @@ class _SharedShelf(Shelf):
     def __init__(self, folder: str) -> None:
         self._folder, self.prefix = folder, os.urandom(12).hex()
 
-    def put(self, run: SortedRun) -> SortedRun:
+    def put(self, run: Any) -> Any:
         try:
             return _write(self._folder, f"{self.prefix}.{os.urandom(8).hex()}", "", [run])[0]
         except OSError as error:
@@ -179,20 +174,18 @@ def _arranged(source: BatchSource, number: int, arrange: Arrange) -> Iterator[So
 
 
 def _write(folder: str, name: str, stamp: str, runs: Sequence[SortedRun]) -> list[SortedRun]:
-    """The file starts with a bundle of its name, and ends with one that describes its runs."""
-    location, written = storage.join(folder, name), list[SortedRun]()
+    written = list[SortedRun]()
 
-    def write(file: IO[bytes]) -> None:
-        file.write(pack({"name": name}, {}))
-        written[:] = [run.written(file, location) for run in runs]
+    def write_blocks(file: IO[bytes]) -> dict[str, Any]:
+        written[:] = [run.written(file, storage.join(folder, name)) for run in runs]
         described = [
             [run.rows.layout, run.rows.index.tolist(), run.height, run.marks.tolist(), run.about]
             for run in written
             if isinstance(run.rows, Blocks)
         ]
-        file.write(pack({"name": name, "stamp": stamp, "runs": described}, {}))
+        return {"stamp": stamp, "runs": described}
 
-    storage.write_spare(location, write, sum(run.size for run in runs))
+    write_row_file(folder, name, sum(run.size for run in runs), write_blocks)
     return written
 
 

@@ -11,8 +11,10 @@ from pr_metrics.columns.coded import Coded
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.tabulate import slice_key
 from pr_metrics.plumbing.arrays import Array
-from pr_metrics.storage.sorted_rows import Columns, SortedRun
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import SortedRun
 from pr_metrics.tally import slices
+from pr_metrics.tally.slices import Slicing
 
 SLICES = "slices"
 """The column that numbers each row's slice, once for each counted slicing."""
@@ -31,6 +33,13 @@ class Reported:
     def of(self, rows: Columns) -> Array:
         """Number each row's slice in this slicing."""
         return self.parents.take(rows[SLICES][:, self.root])
+
+
+def sliced_by(plan: Plan, reported: Sequence[Slicing], counted: Sequence[Slicing]) -> Plan:
+    """Make the plan of a pass that has slicings of its own."""
+    needs = plan.needs.model_copy(update={"slicings": tuple(counted)})
+    report = plan.report.model_copy(update={"slicings": tuple(reported)})
+    return plan.replace(needs=needs, report=report)
 
 
 def own_numbers(plan: Plan, columns: Mapping[str, Coded], height: int) -> tuple[Array, list[str]]:

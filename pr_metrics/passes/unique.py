@@ -1,9 +1,10 @@
 """Checks that a key occurs once in a whole dataset, or once for each model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from pr_metrics.columns.headers import ROW
@@ -11,23 +12,20 @@ from pr_metrics.columns.ids import concealed
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.kept import kept_hashes
 from pr_metrics.passes.sharing import Arranged, Sharing, batches_of
+from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.jobs import Workers
-from pr_metrics.plumbing.sorting import has_repeat
+from pr_metrics.plumbing.sorting import repeats_in
 from pr_metrics.rows.arrival import Part, model_batches
 from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.repeats import HASH, MODEL, hashed_keys, report_repeats
 from pr_metrics.rows.wanted import wanted_predictions
 from pr_metrics.sources.batches import FILE
-from pr_metrics.storage.sorted_rows import (
-    FRAME,
-    KEY,
-    Range,
-    Shelf,
-    SortedRows,
-    SortedRun,
-    stretches,
-)
+from pr_metrics.storage.blocks import FRAME
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, stretches
 from pr_metrics.tally.tables import Tally
+
+_MANY = 2**20
 
 
 def check_unique(
@@ -37,9 +35,16 @@ def check_unique(
     with Sharing(plan, parts, workers) as sharing:
         sources = batches_of(parts, partial(_hashes, plan, key))
         runs = sharing.sorted_runs(key, sources, _by_hash)["hashes"]
-        if not any(sharing.map(partial(_has_repeat, runs), sharing.ranges(runs))):
+        repeated = np.concatenate(sharing.map(partial(_repeated, runs), sharing.ranges(runs)))
+        if not len(repeated):
             return {}
-    return workers.map(partial(_name_repeats, plan, key), [parts])[0]
+        if len(repeated) < _MANY:
+            files = [Part(part.reader, (one,), part.span) for part in parts for one in part.sources]
+            work = partial(_suspects, plan, key, pl.Series(repeated))
+            found = sharing.map(work, sharing.in_groups(list(enumerate(files))))
+            return _named(plan, key, files, (frame for frames in found for frame in frames))
+    # So many rows may not fit in memory, so one job sorts them as it reads them.
+    return workers.map(partial(_name_all, plan, key), [parts])[0]
 
 
 def _hashes(plan: Plan, key: tuple[str, ...], parts: Sequence[Part]) -> Iterator[pl.Series]:
@@ -52,14 +57,35 @@ def _by_hash(hashes: pl.Series, _: int) -> Arranged:
     yield "hashes", {KEY: hashes.to_numpy()}, {}
 
 
-def _has_repeat(runs: Sequence[SortedRun], within: Range) -> bool:
-    return any(has_repeat(rows[KEY]) for rows in stretches(runs, within))
+def _repeated(runs: Sequence[SortedRun], within: Range) -> Array:
+    """List a hash once for each time that it comes again. Stop where they are many."""
+    found = np.zeros(0, np.int64)
+    for rows in stretches(runs, within):
+        if len(found := np.append(found, repeats_in(rows[KEY]))) >= _MANY:
+            break
+    return found
 
 
-def _name_repeats(plan: Plan, key: tuple[str, ...], parts: Sequence[Part]) -> Tally:
+def _suspects(
+    plan: Plan, key: tuple[str, ...], hashes: pl.Series, files: Sequence[tuple[int, Part]]
+) -> list[pl.DataFrame]:
+    return [
+        frame.filter(pl.col(HASH).is_in(hashes.implode())).with_columns(pl.col(FILE) + number)
+        for number, part in files
+        for frame in _keys(plan, [part], key)
+    ]
+
+
+def _name_all(plan: Plan, key: tuple[str, ...], parts: Sequence[Part]) -> Tally:
+    return _named(plan, key, parts, _keys(plan, parts, key))
+
+
+def _named(
+    plan: Plan, key: tuple[str, ...], parts: Sequence[Part], frames: Iterable[pl.DataFrame]
+) -> Tally:
     notes = Notes([source for part in parts for source in part.sources])
     keys = SortedRows(Shelf(plan.limits.memory_mb / 2))
-    for frame in _keys(plan, parts, key):
+    for frame in frames:
         keys.add({KEY: frame[HASH].to_numpy(), FRAME: frame})
     for rows in stretches(keys.runs(), rows=2**21):
         suspects = rows[FRAME].filter(pl.col(HASH).is_duplicated()).sort(*key, MODEL, FILE, ROW)

@@ -19,7 +19,8 @@ from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.convert import Rows
 from pr_metrics.rows.row_frames import GROUP, hashes_of
-from pr_metrics.storage.sorted_rows import KEY, Columns, Range, SortedRun, stretches
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, stretches
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.uncertainty.spreads import Moves, ratio_move
 

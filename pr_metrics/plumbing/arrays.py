@@ -14,6 +14,15 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 """Multiplying by this spreads whole numbers evenly over 64 bits, and keeps them distinct."""
 
 
+def reuse_freed_memory() -> None:
+    """Spare each new array the slow first touch of memory that comes fresh from the system.
+
+    glibc reuses only blocks up to the size of the largest that it has seen freed, at most 32 MB.
+    This frees such a block, without ever touching it.
+    """
+    np.empty(2**25 - 2**14, np.uint8)
+
+
 def divide(top: Any, bottom: Any) -> Array:
     """Divide without a warning. 0 / 0 is NaN, which means undefined until a table is written."""
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -12,6 +12,8 @@ from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
+from pr_metrics.plumbing.arrays import reuse_freed_memory
+
 S = TypeVar("S")
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ class Job:
     work: Callable[[], Any]
 
     def __call__(self) -> Any:
+        reuse_freed_memory()
         return self.work()
 
 

@@ -40,10 +40,14 @@ def numbered(keys: Array) -> tuple[Array, Array]:
     return ordered[starts[:-1]], places
 
 
-def has_repeat(keys: Array) -> bool:
-    """Tell whether any of some 64-bit keys occurs twice."""
+def repeats_in(keys: Array) -> Array:
+    """List each of some 64-bit keys once for each time that it comes again."""
     ordered = in_order(keys.view(np.int64))[0]
-    return bool((ordered[1:] == ordered[:-1]).any())
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
+def has_repeat(keys: Array) -> bool:
+    return len(repeats_in(keys)) > 0
 
 
 def steps_reached(values: Array, steps: Array) -> Array:

@@ -5,10 +5,9 @@ half of an id's hash, and the number of a row. Rows that agree in that half are 
 candidates, and comparing the ids themselves decides.
 """
 
-import mmap
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,22 +16,17 @@ from pr_metrics.columns.ids import id_hash, ids_like, same_kind
 from pr_metrics.plumbing.arrays import MIXER, Array, in_chunks
 from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order
-from pr_metrics.storage.scratch import scratch_file, writing_scratch
+from pr_metrics.storage.shelf import Pile, Shelf
 
 ID, NUMBER = "__id", "__number"
-_ROWS_AT_ONCE = 2**20
-_VIEW_BYTES = 16
-"""What polars needs for each text, besides the size that it reports."""
+_ROWS_AT_ONCE, _AHEAD = 2**20, 2**8
 
 
 class IdTable:
     """Add frames that have the column ID, call `finish`, and then look rows up."""
 
     def __init__(self, memory_mb: float) -> None:
-        self._room = memory_mb * 2**20
-        self._segments: list[pl.DataFrame | slice] = []
-        """Each is in memory, or in that part of the temporary file."""
-        self._file: IO[bytes] | None = None
+        self._shelf, self._piles = Shelf(memory_mb), list[Pile]()
         self._starts = [0]
         self._hashes: list[Array] = []
         self._empties: list[pl.DataFrame] = []
@@ -41,8 +35,7 @@ class IdTable:
         self._hashes.append(_mixed(frame[ID]))
         self._starts.append(self._starts[-1] + frame.height)
         self._empties.append(frame.schema.to_frame())
-        self._room -= frame.estimated_size() + _VIEW_BYTES * frame.height
-        self._segments.append(frame.rechunk() if self._room >= 0 else self._spill(frame))
+        self._piles.append(self._shelf.put(Pile(frame.rechunk())))
 
     def finish(self) -> None:
         count = self._starts[-1]
@@ -52,7 +45,7 @@ class IdTable:
         )
         for start in reversed(self._starts[:-1]):
             _enter(self._hashes.pop(), start, self._slots, self._next)
-        self._is_kept, self._is_whole = np.ones(count, bool), len(self._segments) == 1
+        self._is_kept, self._is_whole = np.ones(count, bool), len(self._piles) == 1
         self._empty = pl.concat(same_kind(self._empties, ID), how="vertical_relaxed")
 
     def possible_repeats(self) -> Iterator[pl.DataFrame]:
@@ -73,8 +66,8 @@ class IdTable:
 
     def pieces(self) -> Iterator[pl.DataFrame]:
         """Yield all rows that were not removed, without their ids."""
-        for place, (start, stop) in enumerate(pairwise(self._starts)):
-            yield self._take(place, np.flatnonzero(self._is_kept[start:stop]), with_ids=False)
+        for pile, (start, stop) in zip(self._piles, pairwise(self._starts), strict=True):
+            yield pile.take(np.flatnonzero(self._is_kept[start:stop]), without=[ID])
 
     def find(self, ids: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
         """Tell which of `ids` the table has, and return the row of each, or else nulls."""
@@ -84,7 +77,7 @@ class IdTable:
         _look_up(_mixed(ids), self._slots, numbers)
         if self._is_whole and len(numbers) and numbers.min() >= 0:
             # Most often every id is there, and its first candidate is the right one.
-            rows = self._take(0, numbers)
+            rows = self._piles[0].take(numbers)
             if (is_same := (ids_like(ids, rows[ID]) == rows[ID]).fill_null(False)).all():
                 return is_same, rows.drop(ID)
         matches, places = [self._empty.drop(ID)], np.full(len(ids), -1, np.int32)
@@ -105,36 +98,15 @@ class IdTable:
         return found, table.select(pl.all().gather(pl.when(found).then(pl.Series(places))))
 
     def _rows(self, numbers: Array) -> Iterator[tuple[Array | slice, pl.DataFrame]]:
-        """Yield, for each segment, which of the `numbers` lie in it, and those rows."""
-        if len(self._segments) == 1:
-            yield slice(None), self._take(0, numbers)
+        """Yield, for each pile, which of the `numbers` lie in it, and those rows."""
+        if len(self._piles) == 1:
+            yield slice(None), self._piles[0].take(numbers)
             return
         rising, order = in_order(numbers)
         for place, (start, stop) in enumerate(pairwise(np.searchsorted(rising, self._starts))):
             if start < stop:
                 own = rising[start:stop] - self._starts[place]
-                yield order[start:stop], self._take(place, own)
-
-    def _take(self, place: int, rows: Array, with_ids: bool = True) -> pl.DataFrame:
-        import pyarrow as pa
-
-        segment, unwanted = self._segments[place], [] if with_ids else [ID]
-        if isinstance(segment, pl.DataFrame):
-            return segment.drop(unwanted)[rows]
-        assert self._file
-        # The file is mapped anew each time, so that its pages do not stay in our memory.
-        mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-        table = pa.ipc.open_stream(mapped[segment]).read_all()
-        return pl.DataFrame(table.drop_columns(unwanted).take(rows))
-
-    def _spill(self, frame: pl.DataFrame) -> slice:
-        with writing_scratch():
-            self._file = self._file or scratch_file()
-            start = self._file.tell()
-            data = frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
-            self._file.write(data.getbuffer())
-            self._file.flush()
-            return slice(start, self._file.tell())
+                yield order[start:stop], self._piles[place].take(own)
 
 
 def _mixed(ids: pl.Series) -> Array:
@@ -144,11 +116,26 @@ def _mixed(ids: pl.Series) -> Array:
 
 def _slot_of(hash_: Any, slots: Array) -> Any:
     """Find the slot that holds this hash, or else the free one where it belongs."""
-    half, size = np.uint64(32), np.uint64(len(slots))
-    at = (hash_ >> half) * size >> half
+    half, size, at = np.uint64(32), np.uint64(len(slots)), _home_of(hash_, slots)
     while slots[at] and slots[at] >> half != _tag(hash_) >> half:
         at = at + np.uint64(1) if at + np.uint64(1) < size else np.uint64(0)
     return at
+
+
+def _home_of(hash_: Any, slots: Array) -> Any:
+    return (hash_ >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
+
+
+def _fetch_ahead(hashes: Array, at: int, slots: Array) -> Any:
+    """Read the next slots all at once, so that the processor waits for them only once.
+
+    The caller must use the result, or the compiler would drop the reading.
+    """
+    fetched = np.uint64(0)
+    if at % _AHEAD == 0:
+        for ahead in range(at, min(at + _AHEAD, len(hashes))):
+            fetched |= slots[_home_of(hashes[ahead], slots)]
+    return fetched
 
 
 def _tag(hash_: Any) -> Any:
@@ -161,18 +148,24 @@ def _row_of(slot: Any) -> Any:
 
 
 @loop(microseconds=5)
-def _enter(hashes: Array, first_row: int, slots: Array, following: Array) -> None:
+def _enter(hashes: Array, first_row: int, slots: Array, following: Array) -> int:
+    fetched = np.uint64(0)
     for at in range(len(hashes)):
+        fetched |= _fetch_ahead(hashes, at, slots)
         slot = _slot_of(hashes[at], slots)
         if slots[slot]:
             following[first_row + at] = _row_of(slots[slot]) + 1
         slots[slot] = _tag(hashes[at]) | np.uint64(first_row + at + 1)
+    return int(fetched > 0)
 
 
 @loop(microseconds=5)
-def _look_up(hashes: Array, slots: Array, rows: Array) -> None:
+def _look_up(hashes: Array, slots: Array, rows: Array) -> int:
+    fetched = np.uint64(0)
     for at in range(len(hashes)):
+        fetched |= _fetch_ahead(hashes, at, slots)
         rows[at] = _row_of(slots[_slot_of(hashes[at], slots)])
+    return int(fetched > 0)
 
 
 @loop(microseconds=1)

@@ -1,9 +1,11 @@
 """Labels that come in a table of their own: held by id or by position, and joined to rows."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from threading import Lock
 from typing import Any
@@ -16,7 +18,7 @@ from pr_metrics.columns.headers import ROW
 from pr_metrics.columns.ids import as_ids
 from pr_metrics.columns.values import to_text, widened
 from pr_metrics.config.plan import Plan, digest
-from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.errors import DamagedError, UnreadableError, shareable
 from pr_metrics.rows.convert import TRUTH
 from pr_metrics.rows.draws import TEXT_MARK, chance_columns, numbers_in
 from pr_metrics.rows.id_table import ID, NUMBER, IdTable
@@ -26,10 +28,15 @@ from pr_metrics.rows.repeats import report_repeats
 from pr_metrics.rows.truth_table import TIME, are_current, if_revised, plan_of_truth, read_truth
 from pr_metrics.rows.wanted import label_columns
 from pr_metrics.sources.batches import FILE
+from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import Source
 
 _OWN_ID = "__own_id"
 _EPOCH = date(1970, 1, 1)
+_ROW_BITS = 40
+
+LabelCounts = tuple[Counter[str | None], Counter[str]]
+"""How many rows have each label; and each class, where a label holds many classes or spans."""
 
 
 @dataclass
@@ -40,14 +47,15 @@ class Labels:
     findings: pl.DataFrame
     days: tuple[float, float]
     """From the day of the last label that counts to the day of the next, in days since 1970."""
-    counts: list[tuple[str | None, int]] | None = None
-    """How many rows have each label, once the ledger has asked."""
-    marks: list[tuple[str, int]] | None = None
-    """The same for each class, where a label holds any number of classes or spans."""
+    counts: LabelCounts | None = None
+    """They are made once the ledger has asked."""
+    are_by_place: bool = False
+    """Whether the table is keyed by the places of one part's rows, in place of their ids."""
 
     def attach(self, frame: pl.DataFrame, plan: Plan) -> pl.DataFrame:
         """Add the label columns to `frame`, with FOUND and, if labels have a time, GIVEN."""
-        found, matches = self.table.find(as_ids(frame[plan.join_key]))
+        keys = places_of(frame) if self.are_by_place else as_ids(frame[plan.join_key])
+        found, matches = self.table.find(keys)
         if _OWN_ID in matches.columns:
             _check_in_step(frame[plan.columns.id or ""], matches.drop_in_place(_OWN_ID), frame[ROW])
         labels: list[pl.Series | pl.Expr] = [*matches.drop(FILE, ROW, TIME, strict=False)]
@@ -67,7 +75,15 @@ class Truth:
     Labels that all files share stay loaded until `forget`. Others stay while a job uses them.
     """
 
-    def __init__(self, sources: Sequence[Source], shared: bool, day: date | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        shared: bool,
+        day: date | None = None,
+        load_own: Callable[[Plan, TaskReader], Labels] | None = None,
+    ) -> None:
+        """`load_own` loads only the labels of one part, which a cluster has dealt out."""
+        self._load_own = load_own
         self.day = day
         """The day of the rows that the labels are for, where their partition tells it."""
         self.sources = tuple(sources)
@@ -79,15 +95,18 @@ class Truth:
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_on_disk = all(source.stamp for source in self.sources)
-        restore = _of_worker if self._shared and is_on_disk else Truth
-        return restore, (self.sources, self._shared, self.day)
+        if self._shared and is_on_disk:
+            return _of_worker, (self.sources, self.day)
+        return Truth, (self.sources, self._shared, self.day, self._load_own)
 
     def labels(self, plan: Plan, reader: TaskReader) -> Labels:
         key = plan.fingerprint, plan.as_of
         with self._lock:
             if (labels := self._loaded.get(key)) is None:
                 self._held = None
-                labels = self._loaded[key] = _load(self.sources, plan, reader)
+                with suppress(DamagedError):
+                    labels = self._load_own(plan, reader) if self._load_own else None
+                labels = self._loaded[key] = labels or _load(self.sources, plan, reader)
             self._held = labels if self._shared else None
             return labels
 
@@ -96,19 +115,18 @@ class Truth:
 
 
 @lru_cache(maxsize=1)
-def _of_worker(sources: tuple[Source, ...], shared: bool, day: date | None) -> Truth:
+def _of_worker(sources: tuple[Source, ...], day: date | None) -> Truth:
     """Give all jobs that reach a worker process the same object, so that it loads them once."""
-    return Truth(sources, shared, day)
+    return Truth(sources, True, day)
 
 
 def _load(sources: Sequence[Source], plan: Plan, reader: TaskReader) -> Labels:
     plan = plan_of_truth(plan, sources)
     notes, table = Notes(sources), IdTable(plan.limits.memory_mb / 2)
     is_empty = True
-    for frame, _ in read_truth(plan, reader, notes, lambda rows: reader.convert_labels(rows, "")):
-        with notes.refusing(frame):
-            table.add(_plain(frame, plan, reader, sources[frame[FILE][0]]))
-            is_empty = False
+    for frame in plain_labels(plan, reader, notes):
+        table.add(frame)
+        is_empty = False
     if is_empty:
         nothing = pl.Series([], dtype=pl.String)
         columns = {TRUTH + name: reader.plain_labels(nothing, plan) for name in plan.label_columns}
@@ -125,16 +143,36 @@ def _load(sources: Sequence[Source], plan: Plan, reader: TaskReader) -> Labels:
     return Labels(reader, table, notes.findings.table(), days)
 
 
+def plain_labels(
+    plan: Plan, reader: TaskReader, notes: Notes, span: Span | None = None
+) -> Iterator[pl.DataFrame]:
+    """Yield the valid rows of the files of `notes`, with ID. `plan` is that of the truth."""
+    convert = partial(reader.convert_labels, prefix="")
+    for frame, _ in read_truth(plan, reader, notes, convert, span=span):
+        with notes.refusing(frame):
+            yield _plain(frame, plan, reader, notes.sources[frame[FILE][0]])
+
+
+def places_of(frame: pl.DataFrame) -> pl.Series:
+    """Make one number of each row's file and its own number there."""
+    return frame[FILE].cast(pl.Int64) * 2**_ROW_BITS + frame[ROW]
+
+
+def days_around(times: pl.Series, plan: Plan) -> tuple[float, float]:
+    """Return the days of labels that were given at these `times`, as `Labels.days` has them."""
+    days = times.dt.date().to_physical().to_numpy().astype(float)
+    is_later = days > (plan.as_of - _EPOCH).days
+    return float(days[~is_later].max(initial=-inf)), float(days[is_later].min(initial=inf))
+
+
 def _remove_later(table: IdTable, plan: Plan) -> tuple[float, float]:
-    """Remove the labels given after `as_of`, and return the days as `Labels.days` has them."""
+    """Remove the labels given after `as_of`, and return the days around it."""
     before, after, start = -inf, inf, 0
     for rows in table.pieces():
-        days = rows[TIME].dt.date().to_physical().to_numpy().astype(float)
-        is_later = days > (plan.as_of - _EPOCH).days
-        table.remove(start + np.flatnonzero(is_later))
-        before, after = days[~is_later].max(initial=before), days[is_later].min(initial=after)
-        start += rows.height
-    return float(before), float(after)
+        table.remove(start + np.flatnonzero(rows[TIME].dt.date() > plan.as_of))
+        last, following = days_around(rows[TIME], plan)
+        before, after, start = max(before, last), min(after, following), start + rows.height
+    return before, after
 
 
 def _plain(frame: pl.DataFrame, plan: Plan, reader: TaskReader, source: Source) -> pl.DataFrame:

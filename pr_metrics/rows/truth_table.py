@@ -22,6 +22,7 @@ from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.wanted import label_columns, wanted_truth
 from pr_metrics.schemas.predictions import Rules
 from pr_metrics.sources.batches import FILE, read_batches
+from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import Source
 
 TIME = "__time"
@@ -51,13 +52,15 @@ def read_truth(
     notes: Notes,
     convert: Callable[[Converter], Converted],
     within: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
+    span: Span | None = None,
 ) -> Iterator[tuple[pl.DataFrame, Converted | None]]:
     """Yield each batch of the files of `notes`, with what `convert` makes of its labelled rows.
 
     `plan` is that of the truth. The columns have the names of `plan.columns`, and TIME is added.
     `within` chooses the rows to look at. Every fault is noted, and makes the data invalid.
     """
-    for frame in read_batches(notes.sources, wanted_truth(plan, reader), notes.findings.refuse):
+    wanted = wanted_truth(plan, reader)
+    for frame in read_batches(notes.sources, wanted, notes.findings.refuse, span):
         with notes.refusing(frame):
             if not (frame := within(frame) if within else frame).height:
                 continue

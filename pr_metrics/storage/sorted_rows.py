@@ -4,12 +4,10 @@ Rows are sorted a batch at a time, into runs. A run lies in memory, or in blocks
 a range, each run is gone through once, so memory holds one block of each run and one stretch.
 """
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from threading import Lock
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,11 +16,11 @@ from pr_metrics import storage
 from pr_metrics.errors import DamagedError
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.sorting import in_order
-from pr_metrics.storage.scratch import scratch_file, writing_scratch
+from pr_metrics.storage.blocks import FRAME, Columns, Layout, layout_of, read_block, write_block
+from pr_metrics.storage.shelf import Shelf, Spill
 
-Columns = dict[str, Any]
-"""Arrays of equal length. KEY holds Int64, and FRAME may hold a frame of any other columns."""
-KEY, FRAME = "key", "frame"
+KEY = "key"
+"""The array of Int64 by which rows are sorted."""
 
 Range = tuple[int | None, int | None]
 """The lowest key, and the first one beyond. None leaves that side open."""
@@ -36,57 +34,38 @@ _REMOTE_BLOCKS = 8
 """How many blocks one request fetches from a bucket."""
 
 
-class _Spill:
-    """A temporary file that threads share."""
-
-    def __init__(self) -> None:
-        self.file, self.lock = scratch_file(), Lock()
-
-    def read(self, start: int, size: int) -> bytes:
-        with self.lock:
-            self.file.seek(start)
-            return self.file.read(size)
-
-
 @dataclass(frozen=True)
 class Blocks:
     """Where a run lies in a file."""
 
-    file: str | _Spill
-    layout: Sequence[Sequence[Any]]
-    """The name, the type and the further axes of each array."""
+    file: str | Spill
+    layout: Layout
     index: Array
     """For each block its start, its size, its checksum, its rows, and its first and last key."""
 
-    def read(self, within: Range) -> Iterator[Columns]:
+    def narrowed(self, within: Range) -> "Blocks":
         low, high = within
         index = self.index if low is None else self.index[self.index[:, 5] >= low]
-        index = index if high is None else index[index[:, 4] < high]
+        return replace(self, index=index if high is None else index[index[:, 4] < high])
+
+    def read(self, within: Range) -> Iterator[Columns]:
+        index = self.narrowed(within).index
         step = _REMOTE_BLOCKS if isinstance(self.file, str) and storage.is_remote(self.file) else 1
         for at in range(0, len(index), step):
             blocks = index[at : at + step, :4].tolist()
-            data = memoryview(self._bytes(blocks[0][0], sum(block[1] for block in blocks)))
-            for _, size, checksum, rows in blocks:
-                if zlib.crc32(data[:size]) != checksum:
-                    raise DamagedError(f"{self.file} has changed")
-                yield self._decoded(data[:size], rows)
-                data = data[size:]
+            first, end = blocks[0][0], blocks[-1][0] + blocks[-1][1]
+            data = memoryview(self._bytes(first, end - first))
+            for start, size, checksum, rows in blocks:
+                yield read_block(data[start - first :][:size], self.layout, checksum, rows)
 
     def _bytes(self, start: int, size: int) -> bytes:
-        if isinstance(self.file, _Spill):
+        if isinstance(self.file, Spill):
             return self.file.read(start, size)
         try:
             with storage.open_input(self.file) as file:
                 return bytes(file.read_at(size, start))
         except OSError as error:
             raise DamagedError(str(error)) from None
-
-    def _decoded(self, data: memoryview, rows: int) -> Columns:
-        columns: Columns = {}
-        for name, kind, axes in self.layout:
-            columns[name] = np.ndarray((rows, *axes), kind, data)
-            data = data[columns[name].nbytes :]
-        return columns | ({FRAME: pl.read_ipc_stream(bytes(data))} if len(data) else {})
 
 
 @dataclass(frozen=True)
@@ -126,46 +105,23 @@ class SortedRun:
             if len((rows := _cut(rows, start, stop))[KEY]):
                 yield self.convert(rows) if self.convert else rows
 
-    def written(self, file: IO[bytes], known_as: str | _Spill) -> "SortedRun":
+    def narrowed(self, within: Range) -> "SortedRun":
+        """Return a run that can still be read within this range, and is smaller to send."""
+        rows = self.rows.narrowed(within) if isinstance(self.rows, Blocks) else self.rows
+        return replace(self, rows=rows, marks=self.marks[:1])
+
+    def written(self, file: IO[bytes], known_as: str | Spill) -> Self:
         """Write the run at the file's position, and return it as it lies there."""
         assert isinstance(self.rows, dict)
-        # With the widest type first, every array of a block is aligned.
-        names = sorted(set(self.rows) - {FRAME}, key=lambda n: (-self.rows[n].itemsize, n))  # type: ignore[index]
-        layout = [[name, self.rows[name].dtype.str, self.rows[name].shape[1:]] for name in names]
-        index = []
         block_bytes = int(np.clip(self.size // _BLOCKS_OF_RUN, *_BLOCK_BYTES))
-        step = max(block_bytes * self.height // max(self.size, 1), 1)
-        for rows in _in_pieces(self.rows, step):
-            pieces = [np.ascontiguousarray(rows[name]).data for name in names]
-            pieces += [rows[FRAME].write_ipc_stream(None).getbuffer()] if FRAME in rows else []
-            data, keys = b"".join(pieces), rows[KEY]
-            index.append((file.tell(), len(data), zlib.crc32(data), len(keys), keys[0], keys[-1]))
-            file.write(data)
+        layout, step = layout_of(self.rows), block_bytes * self.height // max(self.size, 1)
+        index = [
+            (*write_block(file, rows, layout), len(rows[KEY]), rows[KEY][0], rows[KEY][-1])
+            for rows in _in_pieces(self.rows, max(step, 1))
+        ]
         return replace(
             self, rows=Blocks(known_as, layout, np.array(index, np.int64).reshape(-1, 6))
         )
-
-
-class Shelf:
-    """Holds runs: in memory while there is room, and then in a temporary file."""
-
-    def __init__(self, memory_mb: float) -> None:
-        self._room = memory_mb * 2**20
-        self._spill: _Spill | None = None
-        self._lock = Lock()
-
-    def put(self, run: SortedRun) -> SortedRun:
-        with self._lock:
-            self._room -= run.size
-            if self._room >= 0:
-                return run
-            with writing_scratch():
-                spill = self._spill = self._spill or _Spill()
-        with spill.lock, writing_scratch():
-            spill.file.seek(0, 2)
-            run = run.written(spill.file, spill)
-            spill.file.flush()
-        return run
 
 
 class SortedRows:

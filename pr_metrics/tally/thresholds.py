@@ -35,7 +35,7 @@ def oriented(values: Array, rule: Rule) -> Array:
     return values if direction(rule) > 0 else -values
 
 
-def meets(scores: Array, thresholds: float | Sequence[float], rule: Rule) -> Array:
+def meets(scores: Array, thresholds: float | Sequence[float] | Array, rule: Rule) -> Array:
     """`score RULE threshold`, in the scores' own precision."""
     compare = {">=": np.greater_equal, ">": np.greater, "<=": np.less_equal, "<": np.less}[rule]
     return compare(scores, _narrow(thresholds, scores.dtype))

@@ -102,7 +102,7 @@ class Moves:
 
         def summed(terms: Array) -> Array:
             weighed = terms if times is None else terms * times
-            return np.bincount(places.ravel(), weighed.ravel(), self._size)
+            return np.bincount(places.ravel("F"), weighed.ravel("F"), self._size)
 
         for model, (move, share) in moves.items():
             before = moves.get(self._baseline or "") if model != self._baseline else None

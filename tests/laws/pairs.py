@@ -26,6 +26,7 @@ FEATURES = {
     "limit": ["min", "max", "max_gap", "max_drop"],
     "cache": [None, "warm"],
     "memory": [None, "tiny"],
+    "workers": [None, "three"],
     "floats": [None, "mixed"],
     "labelled": [None, "chance", "by"],
 }

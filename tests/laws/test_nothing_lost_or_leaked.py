@@ -24,6 +24,7 @@ from pr_metrics.flows import evaluate_flow
 from pr_metrics.report.markdown import markdown
 from pr_metrics.store import cache
 from pr_metrics.tally.bundle import unpack
+from pr_metrics.tally.row_files import read_tables
 from pr_metrics.tasks.known import TASKS
 
 MARK, UNUSED = "zqx", "zqxunused"
@@ -135,7 +136,9 @@ def assert_cache_is_private(output, planted=()):
         if not storage.is_remote(file):
             modes = [stat.S_IMODE(os.stat(path).st_mode) for path in (file, Path(file).parent)]
             assert modes == [0o600, 0o700]
-        header, tables = unpack(storage.read_bytes(file))
+        content = storage.read_bytes(file)
+        has_rows = file.endswith((".rows", ".keys"))
+        header, tables = read_tables(memoryview(content)) if has_rows else unpack(content)
         for name, table in tables.items():
             # A query's name stands where a class does, here as in the tables `BY_QUERY`.
             text = str([header, table.drop(["class"] * (name == "mistakes"), strict=False).rows()])

@@ -145,6 +145,8 @@ def test_numbers_and_verdicts_are_those_of_the_plain_evaluator(task, forms, tmp_
     if case.memory_form:
         # Tables that outgrow their memory also go through the loops that small ones skip.
         request.getfixturevalue("every_loop")
+    if case.workers_form:
+        request.getfixturevalue("three_workers")
     expected = Expected(case)
     metrics = task.metrics[:3] if case.limit_form == "max_drop" else task.metrics
     gates = list(gates_of(case, expected, case.random.choice(metrics)))

@@ -8,7 +8,9 @@ import pytest
 
 from pr_metrics.errors import DamagedError
 from pr_metrics.storage import sorted_rows
-from pr_metrics.storage.sorted_rows import FRAME, KEY, Shelf, SortedRun, like_ranges, stretches
+from pr_metrics.storage.blocks import FRAME
+from pr_metrics.storage.shelf import Shelf, Spill
+from pr_metrics.storage.sorted_rows import KEY, SortedRun, like_ranges, stretches
 
 
 @pytest.fixture(autouse=True)
@@ -46,8 +48,8 @@ def test_every_row_comes_once_and_equal_keys_together(reach, memory_mb, most_run
 def test_each_block_is_read_once_however_many_runs_there_are(monkeypatch):
     random, shelf, reads = np.random.default_rng(0), Shelf(0), []
     runs = [shelf.put(SortedRun.of({KEY: random.integers(0, 2**40, 500)})) for _ in range(100)]
-    read = sorted_rows._Spill.read
-    monkeypatch.setattr(sorted_rows._Spill, "read", lambda *a: reads.append(a[2]) or read(*a))
+    read = Spill.read
+    monkeypatch.setattr(Spill, "read", lambda *a: reads.append(a[2]) or read(*a))
     assert sum(len(rows[KEY]) for rows in stretches(runs)) == 50_000
     assert sum(reads) == 50_000 * 8
 

@@ -252,3 +252,19 @@ def test_labels_are_found_whatever_their_hashes_share(seed, memory_mb, tmp_path,
     assert (result.manifest["rows"], found["support"]) == (both.height, both["label"].sum())
     expected = average_precision_score(both["label"], both["score"])
     assert found["average_precision"] == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("many", [2, 1000])
+def test_workers_name_repeated_ids_however_many_there_are(
+    many, tmp_path, three_workers, monkeypatch
+):
+    monkeypatch.setattr("pr_metrics.passes.unique._MANY", many)
+    write(tmp_path / "p/a.parquet", first := table_of(0))
+    write(tmp_path / "p/b.parquet", pl.concat([table_of(1), first.head(7)]))
+    found = findings(tmp_path / "p", columns={"id": "id", "label": "label", "score": "score"})
+    assert found.select("file", "check", "failures").rows() == [
+        (str(tmp_path / "p/b.parquet"), "unique", 7)
+    ]
+    assert all("a.parquet" in example for example in found["examples"][0])
+    # Where they are few, no job reads all files.
+    assert ("check id of data 1/1" in three_workers) == (many == 2)

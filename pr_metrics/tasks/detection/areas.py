@@ -19,7 +19,8 @@ from pr_metrics.passes.units import MODEL, number_pairs
 from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.arrival import Part
-from pr_metrics.storage.sorted_rows import KEY, Columns, Range, SortedRun, joined, stretches
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, joined, stretches
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.tasks.detection import ranks
 from pr_metrics.tasks.detection.curves import METRICS, measure_curves

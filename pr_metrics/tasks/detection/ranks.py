@@ -15,15 +15,9 @@ from pr_metrics.passes.units import MODEL
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order, key_of_scores, numbered
-from pr_metrics.storage.sorted_rows import (
-    KEY,
-    Columns,
-    Range,
-    Shelf,
-    SortedRows,
-    SortedRun,
-    stretches,
-)
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, stretches
 from pr_metrics.tasks.detection.image_order import ImageOrder, partition_of
 from pr_metrics.tasks.matching.kept import UNIT
 from pr_metrics.tasks.matching.matched import TRUE

@@ -16,12 +16,13 @@ from pr_metrics.metrics.units import values_of_cells
 from pr_metrics.passes.jackknife import FN, FP, TP, Codes, spreads_of_cells
 from pr_metrics.passes.searched_groups import sum_by_group
 from pr_metrics.passes.sharing import Arranged, BatchSource, Sharing
-from pr_metrics.passes.slicing import SLICES, SliceNumbers, own_numbers
+from pr_metrics.passes.slicing import SLICES, SliceNumbers, own_numbers, sliced_by
 from pr_metrics.passes.units import MODEL
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.convert import Output, Rows
-from pr_metrics.storage.sorted_rows import KEY, Columns, SortedRun, joined, taken
+from pr_metrics.storage.blocks import Columns
+from pr_metrics.storage.sorted_rows import KEY, SortedRun, joined, taken
 from pr_metrics.tally import slices
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.tally.thresholds import direction
@@ -108,12 +109,8 @@ def _plans_by_size(plan: Plan) -> Iterator[tuple[bool, Plan]]:
         if reported := tuple(
             slicing for slicing in plan.report.slicings if is_by_size(plan, slicing) == is_sized
         ):
-            roots = dict.fromkeys(
-                slices.container(slicing, plan.needs.slicings) for slicing in reported
-            )
-            needs = plan.needs.model_copy(update={"slicings": tuple(roots)})
-            report = plan.report.model_copy(update={"slicings": reported})
-            yield is_sized, plan.replace(needs=needs, report=report)
+            roots = (slices.container(own, plan.needs.slicings) or () for own in reported)
+            yield is_sized, sliced_by(plan, reported, [*dict.fromkeys(roots)])
 
 
 def search_by_group(

@@ -4,11 +4,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import isnan
 
 import polars as pl
 
 from pr_metrics.config.limits import enforce
-from pr_metrics.config.plan import Plan, class_key
+from pr_metrics.config.plan import Plan, cuts_of_classes
 from pr_metrics.count.counter import Pass, TaskCounter
 from pr_metrics.count.kept import Keeper, kept_frames
 from pr_metrics.count.ledger import Ledger
@@ -89,8 +90,10 @@ class MatchingCounter(TaskCounter):
             )
             classifier_warnings.about_common_classes(plan, model, true, {*given}, findings)
             if isinstance(form.decide_at, dict):
-                cut = set(map(class_key, form.decide_at))
-                if lacking := [name for name in plan.classes or () if class_key(name) not in cut]:
+                cuts = zip(
+                    plan.classes or (), cuts_of_classes(form, plan.classes or ()), strict=True
+                )
+                if lacking := [name for name, cut in cuts if isnan(cut)]:
                     message = (
                         f"decide_at has no threshold for {listed(lacking)}. Give each class one."
                     )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pr_metrics.columns.coded import Coded
-from pr_metrics.config.plan import Plan, class_key
+from pr_metrics.config.plan import Plan, cuts_of_classes
 from pr_metrics.count.decide import reached
 from pr_metrics.count.outputs import OUTPUTS
 from pr_metrics.count.search_values import Searched
@@ -86,14 +86,11 @@ class Matched:
     @cached_property
     def decided(self) -> Array:
         """Which predictions the model stands by in production."""
-        cut, scores = self.plan.model(self.model).decide_at, self.given.score
-        if cut is None or scores is None or self.is_lost:
+        model, scores = self.plan.model(self.model), self.given.score
+        if model.decide_at is None or scores is None or self.is_lost:
             return np.ones(len(self.given), bool)
-        if isinstance(cut, dict):
-            cuts = {class_key(name): value for name, value in cut.items()}
-            of_class = Coded(self.given.class_, self.names)
-            cut = of_class.look_up(lambda name: cuts.get(class_key(name), np.nan), float)  # type: ignore[assignment]
-        return meets(scores, cut, self.plan.rule)  # type: ignore[arg-type]
+        cuts = np.array(cuts_of_classes(model, self.names.to_list()))
+        return meets(scores, cuts[self.given.class_], self.plan.rule)
 
     @cached_property
     def is_false(self) -> Array:

@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from pr_metrics.plumbing.arrays import Array, run_starts
-from pr_metrics.storage.sorted_rows import FRAME, KEY, Shelf, SortedRows, stretches
+from pr_metrics.storage.blocks import FRAME
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, SortedRows, stretches
 from pr_metrics.tasks.retrieval.queries import QUERY
 from pr_metrics.tasks.retrieval.results import GROUP
 
