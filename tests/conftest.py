@@ -287,3 +287,4 @@ def every_loop(monkeypatch):
     """Also runs the loops for which numpy stands in while they are not compiled."""
     run = "pr_metrics.plumbing.loops.Loop.run_if_compiled"
     monkeypatch.setattr(run, lambda loop, *arguments: loop(*arguments) is not None)
+    monkeypatch.setattr("pr_metrics.plumbing.loops.Loop.is_worth_preparing", lambda *_: True)

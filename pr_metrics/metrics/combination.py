@@ -1,6 +1,6 @@
 """The mean, the weighted mean or the worst of several datasets' values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
@@ -12,6 +12,10 @@ from pr_metrics.uncertainty.combined import widening
 _ROWS_AT_ONCE = 2**18
 _SIZES = ("support", "rows", "labels", "measured_on")
 _ENDS = {"low": -1, "high": 1}
+_Fold = tuple[Callable[..., pl.Expr], Callable[..., pl.Expr]]
+"""What makes one value of a group of rows, and what makes one of two columns."""
+_SUM: _Fold = pl.sum, pl.sum_horizontal
+_WORST: dict[str, _Fold] = {"min": (pl.min, pl.min_horizontal), "max": (pl.max, pl.max_horizontal)}
 
 
 class Combination:
@@ -31,10 +35,15 @@ class Combination:
     ) -> None:
         """Under a `limit` of min or max, the worst is the value that lies nearest to it."""
         self._widening = widening(datasets)
-        self._worst = {"min": pl.min, "max": pl.max}.get(limit or "")
+        self._folds = {
+            f"{end}worst {name}": _WORST.get(limit or "")
+            or _WORST["min" if entry.higher_is_better else "max"]
+            for end in ("", "low ", "high ")
+            for name, entry in values.items()
+        }
         self._keys, self._values, self._weights = keys, values, weights
         self._means = [method for method in methods if method != "worst"]
-        self._waiting: list[pl.DataFrame] = []
+        self._sums, self._waiting = pl.DataFrame(), list[pl.DataFrame]()
 
     def add(self, table: pl.DataFrame) -> None:
         """`table` has a column `dataset`. Its intervals are combined too."""
@@ -69,13 +78,21 @@ class Combination:
                     half = (own["high"] - own["low"]) / 2
                     reach = pl.max_horizontal((own[end] - value).abs(), half)
                     columns[f"{end} {method} {name}"] = (share * reach) ** 2
-        self._waiting.append(table.select(*self._keys, **columns))
-        if sum(map(len, self._waiting[1:])) > max(_ROWS_AT_ONCE, self._waiting[0].height):
+        terms = table.select(*self._keys, **columns)
+        if self._lines_up(terms):
+            theirs = terms.drop(self._keys).rename(lambda name: f"{name} too")
+            sums = (self._folded(name, pl.col(name), pl.col(f"{name} too")) for name in columns)
+            self._sums = self._sums.hstack(theirs).select(*self._keys, *sums)
+            return
+        self._waiting.append(terms)
+        if sum(map(len, self._waiting)) > (
+            self._sums.height and max(_ROWS_AT_ONCE, self._sums.height)
+        ):
             self._add_up()
 
     def table(self, method: Method) -> pl.DataFrame:
         self._add_up()
-        (sums,) = self._waiting
+        sums = self._sums
 
         def combined(name: str) -> pl.Expr:
             mean = pl.col(f"top {method} {name}") / pl.col(f"bottom {method} {name}")
@@ -103,14 +120,29 @@ class Combination:
         )
         return sums.select(*self._keys, *others, *map(combined, self._values), *ends)
 
+    def _lines_up(self, terms: pl.DataFrame) -> bool:
+        """Datasets mostly have the same rows in the same order, and then need no grouping."""
+        is_alike = not self._waiting and terms.schema == self._sums.schema
+        return is_alike and all(_are_equal(terms[key], self._sums[key]) for key in self._keys)
+
     def _add_up(self) -> None:
-        stacked = pl.concat(self._waiting, how="diagonal_relaxed")
-        special = {"doubt": pl.col("doubt").drop_nulls().first()} | {
-            f"{end}worst {name}": worst(f"{end}worst {name}")
-            for end in ("", "low ", "high ")
-            for name, entry in self._values.items()
-            for worst in [self._worst or (pl.min if entry.higher_is_better else pl.max)]
-        }
-        columns = (name for name in stacked.columns if name not in self._keys)
-        grouped = stacked.group_by(self._keys, maintain_order=True)
-        self._waiting = [grouped.agg(special.get(name, pl.sum(name)) for name in columns)]
+        if self._waiting:
+            known = [self._sums] if self._sums.width else []
+            stacked = pl.concat([*known, *self._waiting], how="diagonal_relaxed")
+            sums = (self._folded(name) for name in stacked.columns if name not in self._keys)
+            self._sums = stacked.group_by(self._keys, maintain_order=True).agg(sums)
+            self._waiting = []
+
+    def _folded(self, name: str, *pair: pl.Expr) -> pl.Expr:
+        """Make one value of a `pair`, or else of a group of rows. Nulls are passed over."""
+        if name == "doubt":
+            return pl.coalesce(pair) if pair else pl.col(name).drop_nulls().first()
+        of_group, of_pair = self._folds.get(name, _SUM)
+        return of_pair(*pair) if pair else of_group(name)
+
+
+def _are_equal(own: pl.Series, other: pl.Series) -> bool:
+    if own.dtype != pl.List:
+        return own.equals(other)
+    # polars compares lists one by one, which takes far longer.
+    return own.list.len().equals(other.list.len()) and own.explode().equals(other.explode())

@@ -208,7 +208,12 @@ def _sweep_share(
         np.zeros((numbering.size, len(numbering.budgets), 2)),
     )
     for_others = [SortedRows(shelf) for _ in range(0 if share.model else numbering.others)]
-    by_unit = SortedRows(shelf)
+    by_unit, no_influences = (
+        SortedRows(shelf),
+        np.zeros((0, 0, 0), precision) if is_paired else None,
+    )
+    empty = no_influences, np.zeros(0, np.uint16), np.zeros((0, 0, 0, 0))
+    no_baseline = empty if is_paired else (None, None, None)
     for rows in stretches(share.runs, share.within):
         (keys, order), curves = in_order(rows[KEY]), numbering.curves_of(rows)
         hands_on = "unit" in rows or (is_paired and not share.model)
@@ -217,10 +222,11 @@ def _sweep_share(
             name = f"influences {at}"
             if hands_on:
                 found[name] = np.zeros((*curves.shape, 2 - first), precision)
+            of_baseline = rows.get(name), rows.get("origin"), share.offsets and share.offsets[at]
             sweep(
                 *(keys, order, curves, rows["truth"], rows.get("weight")),
-                *(credit, float(tie), first, states[at], found.get(name)),
-                *(rows.get(name), rows.get("origin"), share.offsets and share.offsets[at]),
+                *(credit, float(tie), first, states[at], found.get(name, no_influences)),
+                *(of_baseline if share.offsets else no_baseline),
                 *(budgets if numbering.budgets and not at else (None, None)),
                 items=curves.size,
             )

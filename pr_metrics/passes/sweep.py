@@ -32,7 +32,7 @@ def new_state(totals: Array, below: Array) -> Array:
     return np.hstack([totals, below, np.zeros((len(totals), 2 + 4 * _SUMS))])
 
 
-@loop(microseconds=20)
+@loop(microseconds=12)
 def sweep(
     keys: Array,
     order: Array,
@@ -53,6 +53,7 @@ def sweep(
     """Add rows whose sorted `keys` stand at the places `order`, each to all of its `curves`.
 
     A row's influences on the baseline came from the range `origin`, and still lack its `offsets`.
+    An empty array counts as None, so that one compiled loop serves both models of a pair.
     """
     end = 0
     for at in range(len(keys)):
@@ -89,9 +90,14 @@ def sweep(
                 state[sums + PLAIN] += a
                 state[sums + A] += heft * a
                 state[sums + AA] += a * a
-                if influences is not None:
+                if influences is not None and len(influences):
                     influences[row, view, place] = state[sums + MOVED]
-                if of_baseline is not None and origin is not None and offsets is not None:
+                if (
+                    of_baseline is not None
+                    and origin is not None
+                    and offsets is not None
+                    and len(origin)
+                ):
                     b = heft * (
                         of_baseline[row, view, place] + offsets[origin[row], curve, own, side]
                     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 
 from pr_metrics.config.plan import Plan
@@ -13,6 +14,8 @@ from pr_metrics.storage.scratch import scratch_file, writing_scratch
 
 _LARGE = 2**19
 _ROWS_AT_ONCE = 2**17
+_NAMES = ("dataset", "model", "slice", "class", "average")
+_LISTS = ("slice_by", "slice_values")
 _FEW_VALUES = ("threshold", "k", "support", "rows", "labels")
 
 
@@ -54,7 +57,7 @@ class LargeMetrics:
         with writing_scratch():
             if table.columns != self._last.columns:
                 self._start_anew(table.clear())
-            self._writer.write_table(table.to_arrow())
+            self._writer.write_table(_to_arrow(table))
         self._last = table[[0]] if table.height else self._last
         return table[table.select(self._main_rows).to_series().arg_true()]
 
@@ -65,15 +68,36 @@ class LargeMetrics:
         if earlier := self.parquet:
             self._writer.close()
         texts = [name for name in empty.columns if empty[name].dtype == pl.String]
-        lists = [f"{name}.list.element" for name in ("slice_by", "slice_values")]
+        lists = [f"{name}.list.element" for name in _LISTS]
         self.parquet = scratch_file()
         self._writer = ParquetWriter(
             self.parquet,
-            empty.to_arrow().schema,
+            _to_arrow(empty).schema,
             use_dictionary=[*texts, *lists, *_FEW_VALUES],
             write_statistics=["dataset", "model", "slice"],
             write_batch_size=2**14,
+            # Readers then see plain text where it was handed over as a dictionary.
+            store_schema=False,
         )
         for batch in ParquetFile(earlier).iter_batches(_ROWS_AT_ONCE) if earlier else ():
             rows = pl.concat([empty, pl.DataFrame(batch)], how="diagonal")
-            self._writer.write_table(rows.to_arrow())
+            self._writer.write_table(_to_arrow(rows))
+
+
+def _to_arrow(table: pl.DataFrame) -> Any:
+    """Hand the names over as dictionaries, since they stay the same for all rows of a curve.
+
+    The lists need no comparing. A slice starts with a class or an average other than its last.
+    """
+    import pyarrow as pa
+
+    is_first = np.arange(table.height) == 0
+    for name in _NAMES:
+        is_first[1:] |= table[name][1:].ne_missing(table[name][:-1]).to_numpy()
+    firsts = table[[*_NAMES, *_LISTS]][np.flatnonzero(is_first)].to_arrow()
+    coded = pa.dictionary(pa.int32(), pa.large_string())
+    runs, columns = np.cumsum(is_first, dtype=np.int32) - 1, {}
+    for name, column in zip(firsts.column_names, firsts.columns, strict=True):
+        columns[name] = column.cast(pa.large_list(coded) if name in _LISTS else coded).take(runs)
+    numbers = table.drop(*columns).to_arrow()
+    return pa.table({n: columns[n] if n in columns else numbers[n] for n in table.columns})

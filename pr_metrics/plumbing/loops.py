@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-LOAD_AFTER, COMPILE_AFTER = 40_000, 500_000
+LOAD_AFTER, COMPILE_AFTER = 80_000, 500_000
 """After how many microseconds in Python a loop's machine code is loaded, and made if need be."""
 
 _COMPILER = Lock()
@@ -40,6 +40,8 @@ class Loop:
     def __init__(self, function: Callable[..., Any], microseconds: float) -> None:
         self._function, self._microseconds = function, microseconds
         self._spent: Counter[tuple[Any, ...]] = Counter()
+        self._sought: set[tuple[Any, ...]] = set()
+        self._offered = 0.0
         self._native: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *arguments: Any, items: int | None = None) -> int:
@@ -48,6 +50,11 @@ class Loop:
             return _call(native, arguments)
         with np.errstate(all="ignore"):
             return int(self._function(*arguments) or 0)
+
+    def is_worth_preparing(self, items: int) -> bool:
+        """Tell whether `run_if_compiled` may run it by now, before its arguments are made."""
+        self._offered += items * self._microseconds
+        return self._offered >= LOAD_AFTER
 
     def run_if_compiled(self, *arguments: Any) -> bool:
         """Run the loop unless it would run in Python, for work that numpy can also do."""
@@ -60,7 +67,7 @@ class Loop:
         self._spent[kinds] += int((items or len(arguments[0])) * self._microseconds) + 1
         if (spent := self._spent[kinds]) < LOAD_AFTER:
             return None
-        if kinds not in self._native:
+        if kinds not in self._native and (kinds not in self._sought or spent >= COMPILE_AFTER):
             with _COMPILER:
                 if kinds not in self._native:
                     file = _file_of(self._function, kinds)
@@ -68,6 +75,7 @@ class Loop:
                         _write(file, code := _compile(self._function, kinds))
                     if code is not None:
                         self._native[kinds] = _load(code)
+                    self._sought.add(kinds)
         return self._native.get(kinds)
 
 

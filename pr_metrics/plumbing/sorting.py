@@ -13,7 +13,6 @@ from pr_metrics.plumbing.loops import loop
 _MOST_BUCKETS, _FEW_BUCKETS = 2**18, 2**9
 _SMALL_BUCKET = 24
 _GUIDES = 2**12
-_NEARBY = 16
 
 
 def in_order(keys: Array) -> tuple[Array, Array]:
@@ -23,6 +22,9 @@ def in_order(keys: Array) -> tuple[Array, Array]:
     [[-2, 0, 7, 7], [1, 3, 0, 2]]
     """
     keys, count = keys.astype(np.int64, copy=False), len(keys)
+    # A few keys tell most that are out of order, so that those do not pay for this test.
+    if all((some[1:] >= some[:-1]).all() for some in (keys[:: count // 64 + 1], keys)):
+        return keys, np.arange(count, dtype=np.uint32)
     ordered, order = np.empty((2, count), np.int64), np.empty((2, count), np.uint32)
     ends = np.empty(_MOST_BUCKETS + 1, np.uint32)
     waiting = np.empty((count // _SMALL_BUCKET + 1, 2), np.int64)
@@ -63,17 +65,6 @@ def steps_reached(values: Array, steps: Array) -> Array:
     return counts.reshape(values.shape)
 
 
-def places_in(ordered: Array, keys: Array) -> Array:
-    """Count the `ordered` keys below each of some `keys`. It is quickest where those mostly rise.
-
-    >>> places_in(np.array([2, 4, 4, 9]), np.array([4, 5, 1])).tolist()
-    [1, 3, 0]
-    """
-    places = np.empty(len(keys), np.int64)
-    is_done = _find_places.run_if_compiled(keys, ordered, places)
-    return places if is_done else np.searchsorted(ordered, keys)
-
-
 def key_of_scores(scores: Array) -> Array:
     """Return whole numbers that are in the same order as the scores, and equal where those are."""
     keys = np.add(scores, 0.0, dtype=np.float64).view(np.int64)
@@ -112,22 +103,6 @@ def _count_steps(
 ) -> None:
     for at in range(len(values)):
         counts[at] = steps_below(np.float64(values[at]), steps, guide, low, scale)
-
-
-@loop(microseconds=0.05)
-def _find_places(keys: Array, ordered: Array, places: Array) -> None:
-    """Search only among the few places after the last one, if the key lies there."""
-    first = 0
-    for at in range(len(keys)):
-        key, end = keys[at], first + _NEARBY
-        if end >= len(ordered) or ordered[end] < key or (first and ordered[first - 1] >= key):
-            first, end = 0, len(ordered)
-            while end - first > _NEARBY:
-                middle = (first + end) >> 1
-                first, end = (middle + 1, end) if ordered[middle] < key else (first, middle)
-        while first < end and ordered[first] < key:
-            first += 1
-        places[at] = first
 
 
 @loop(microseconds=0.1)

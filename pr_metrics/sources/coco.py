@@ -5,9 +5,12 @@ annotations has a row of its own, whose label and box are null. A file is loaded
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 import polars as pl
@@ -17,6 +20,7 @@ from pyarrow import json as arrow_json
 from pr_metrics.columns.headers import AREA, CATEGORIES, HEIGHT, MASK, ROW, WIDTH
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import UnreadableError, listed, shareable
+from pr_metrics.plumbing.jobs import in_threads
 from pr_metrics.sources.lines import arrow_input, whole_text
 from pr_metrics.sources.ndjson import json_column
 from pr_metrics.sources.source import Source
@@ -24,6 +28,9 @@ from pr_metrics.tally.spelling import as_text
 
 _OF_RESULTS = {"image": "image_id", "prediction": "category_id", "box": "bbox", "score": "score"}
 _OF_ANNOTATIONS = {"image": "image_id", "box": "bbox", "crowd": "iscrowd", AREA: "area"}
+
+_BETWEEN = re.compile(rb"}\s*(,)\s*{")
+_PIECE_BYTES = 2**21
 
 Item = dict[str, Any]
 
@@ -56,19 +63,31 @@ def _plain_results(text: bytes, wanted: Sequence[str]) -> pl.DataFrame | None:
     others = (name for name in wanted if name not in _OF_RESULTS)
     if MASK in wanted or any(not n.isascii() or f'"{n}"'.encode() in text for n in others):
         return None
+    if not (text := text.strip()).startswith(b"[") or not text.endswith(b"]"):
+        return None
+    # A cut within a result leaves a piece that is no JSON, so it cannot go unnoticed.
+    found = (
+        _BETWEEN.search(text, at, at + _PIECE_BYTES) for at in range(0, len(text), _PIECE_BYTES)
+    )
+    commas = [0, *(match.start(1) for match in islice(found, 1, None) if match), len(text) - 1]
+    pieces = [memoryview(text)[start + 1 : stop] for start, stop in pairwise(commas)]
     for ids in (pa.int64(), pa.string()):
-        types = ids, pa.int64(), pa.list_(pa.float64()), pa.float64()
-        item = pa.struct(list(zip(_OF_RESULTS.values(), types, strict=True)))
         with suppress(pa.ArrowException, OverflowError):
-            table = arrow_json.read_json(
-                arrow_input(b'{"results":%b}' % text),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 16),
-                arrow_json.ParseOptions(pa.schema([("results", pa.list_(item))]), True, "ignore"),
-            )
-            if table.num_rows == 1 and table["results"][0].is_valid:
-                fields = table["results"][0].values.flatten()
-                return pl.DataFrame(dict(zip(_OF_RESULTS, fields, strict=True)))
+            return pl.concat(in_threads(partial(_plain_piece, ids), pieces), rechunk=True)
     return None
+
+
+def _plain_piece(ids: Any, piece: memoryview) -> pl.DataFrame:
+    types = ids, pa.int64(), pa.list_(pa.float64()), pa.float64()
+    item = pa.struct(list(zip(_OF_RESULTS.values(), types, strict=True)))
+    table = arrow_json.read_json(
+        arrow_input(b'{"results":[%b]}' % piece),
+        arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 16),
+        arrow_json.ParseOptions(pa.schema([("results", pa.list_(item))]), True, "ignore"),
+    )
+    if table.num_rows != 1:
+        raise pa.ArrowInvalid("the text holds several values")
+    return pl.DataFrame(dict(zip(_OF_RESULTS, table["results"][0].values.flatten(), strict=True)))
 
 
 def _results(content: Any, wanted: Sequence[str]) -> pl.DataFrame:

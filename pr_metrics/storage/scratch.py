@@ -46,11 +46,11 @@ class ScratchFolder:
         delete_files(self.name, self.name, lambda file: file.name in names)
 
 
-def scratch_file() -> IO[bytes]:
+def scratch_file(buffering: int = -1) -> IO[bytes]:
     """Open a file without a name, which is closed once nothing refers to it."""
     with tempfile.TemporaryFile() as opened:
         descriptor = os.dup(opened.fileno())
-    file = open(descriptor, "w+b", closefd=False)  # noqa: SIM115
+    file = open(descriptor, "w+b", buffering, closefd=False)  # noqa: SIM115
     weakref.finalize(file, os.close, descriptor)
     return file
 

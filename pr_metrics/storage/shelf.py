@@ -4,12 +4,14 @@ import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedWriter
 from threading import Lock
-from typing import IO, Protocol, Self, TypeVar
+from typing import IO, Any, Protocol, Self, TypeVar
 
 import polars as pl
 
 from pr_metrics.plumbing.arrays import Array
+from pr_metrics.storage import WRITE_BUFFER
 from pr_metrics.storage.scratch import scratch_file, writing_scratch
 
 _VIEW_BYTES = 16
@@ -20,14 +22,17 @@ class Spill:
     """A temporary file that threads share."""
 
     def __init__(self) -> None:
-        self._file, self._lock = scratch_file(), Lock()
+        self._file, self._lock = scratch_file(buffering=0), Lock()
 
     @contextmanager
     def appending(self) -> Iterator[IO[bytes]]:
         with self._lock:
             self._file.seek(0, 2)
-            yield self._file
-            self._file.flush()
+            buffered: Any = BufferedWriter(self._file, WRITE_BUFFER)  # type: ignore[type-var]
+            try:
+                yield buffered
+            finally:
+                buffered.detach()
 
     def read(self, start: int, size: int) -> bytes:
         with self._lock:

@@ -12,7 +12,8 @@ from zipfile import BadZipFile, ZipFile
 import polars as pl
 
 from pr_metrics.errors import DamagedError
-from pr_metrics.tally.tables import Tally, is_one
+from pr_metrics.tally.sums import is_one
+from pr_metrics.tally.tables import Tally
 
 _HEADER = "header.json"
 _SHARED = {str: pl.Categorical, int: pl.UInt32}

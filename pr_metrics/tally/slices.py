@@ -15,7 +15,7 @@ Slicing = tuple[str, ...]
 
 SLICE_KEYS = ("slice", "slice_by", "slice_values")
 
-_FEW_ROWS = 20_000
+_FEW_ROWS, _FEW_SLICES = 20_000, 1_000
 _TEXTS = pl.List(pl.String)
 _KEY = pl.Struct({"slice_by": _TEXTS, "slice_values": _TEXTS})
 _quoted = lru_cache(2**12)(json.JSONEncoder(ensure_ascii=False).encode)
@@ -58,9 +58,18 @@ def _key_start(slicing: Slicing) -> str:
 def encode(slicing: Slicing, values: Sequence[pl.Series]) -> pl.Series:
     """The tally's key, which is JSON, for each row of `values`."""
     start = _key_start(slicing)
+    if slicing and len(values[0]) > _FEW_SLICES and all(map(_needs_no_escape, values)):
+        quoted = ['"' + pl.lit(column) + '"' for column in values]
+        keys = pl.select(start + pl.concat_str(quoted, separator=",") + "]}")
+        return keys.to_series().cast(pl.Categorical).alias("slice")
     cells = zip(*(map(_quoted, column.to_list()) for column in values), strict=True)
-    keys = [f"{start}{','.join(cell)}]}}" for cell in cells] if slicing else [OVERALL]
-    return pl.Series("slice", keys, pl.Categorical)
+    texts = [f"{start}{','.join(cell)}]}}" for cell in cells] if slicing else [OVERALL]
+    return pl.Series("slice", texts, pl.Categorical)
+
+
+def _needs_no_escape(texts: pl.Series) -> bool:
+    is_text = texts.dtype == pl.String and not texts.has_nulls()
+    return is_text and not texts.str.contains(r'["\\\x00-\x1f]').any()
 
 
 def decode(keys: pl.Series) -> pl.DataFrame:

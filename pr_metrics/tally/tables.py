@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 import polars as pl
 
+from pr_metrics.tally.sums import summed
+
 Tally = dict[str, pl.DataFrame]
 
 SUMS = {"rows": pl.Int64, "weight": pl.Float64, "weight_squared": pl.Float64}
@@ -18,7 +20,6 @@ SUMS = {"rows": pl.Int64, "weight": pl.Float64, "weight_squared": pl.Float64}
 MODEL_AND_SLICE = {"model": pl.Categorical, "slice": pl.Categorical}
 
 _MERGE_AT = 500_000
-_FEW_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -122,31 +123,11 @@ def added_up(tally: Tally, keep_files: bool) -> Tally:
     for name, table in tally.items():
         declared = declaration(name)
         if declared.merge == "sum":
-            merged[name] = _summed(
-                table if keep_files else table.drop("file", strict=False), declared
-            )
+            rows = table if keep_files else table.drop("file", strict=False)
+            merged[name] = summed(rows, [key for key in rows.columns if key not in declared.values])
         elif callable(declared.merge) and not keep_files:
             merged[name] = declared.merge(table)
     return merged
-
-
-def _summed(table: pl.DataFrame, declared: Table) -> pl.DataFrame:
-    keys = [column for column in table.columns if column not in declared.values]
-    if table.height <= _FEW_ROWS:
-        return table.group_by(keys).sum()
-    # Most keys have one value, and hashing them would double the time.
-    same = {key: pl.lit(table[key][0], table[key].dtype) for key in keys if is_one(table[key])}
-    rows, varying = table.lazy().drop(same), [key for key in keys if key not in same]
-    summed = rows.group_by(varying).sum() if varying else rows.sum()
-    return summed.collect(engine="streaming").with_columns(**same).select(table.columns)
-
-
-def is_one(column: pl.Series) -> bool:
-    """Tell whether every row holds the same value."""
-    if not len(column) or column.has_nulls() or column[0] != column[-1]:
-        return False
-    codes = column.to_physical()
-    return codes.min() == codes.max()
 
 
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:

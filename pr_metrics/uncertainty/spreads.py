@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pr_metrics.count.means import OWNER_KEYS, Owner, owner_table
+from pr_metrics.count.means import OWNER_KEYS, Owner
 from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.tally.tables import Table, Tally
 
@@ -147,17 +147,22 @@ def by_owner(
     **keys: object,
 ) -> pl.DataFrame:
     """Make rows of `table` from flat arrays of slices by owners. Its other columns are null."""
-    named = owner_table(owners)
-    at, own = np.divmod(np.arange(len(slices) * named.height), named.height)
-    places = at * len(owners) + named["place"].to_numpy()[own]
-    known = {"slice": slices[at], **named[own].to_dict()}
-    known |= {name: pl.Series(array[places], nan_to_null=True) for name, array in columns.items()}
-    return pl.DataFrame(
-        known[name].cast(kind).alias(name)
-        if name in known
-        else pl.Series(name, [keys.get(name)], kind).gather(np.zeros_like(at))
-        for name, kind in table.schema.items()
-    )
+    named = [(place, *owner) for place, some in enumerate(owners) for owner in some]
+    of_owners, classes, averages = zip(*named, strict=True)
+    at, own = np.divmod(np.arange(len(slices) * len(named)), len(named))
+    places = at * len(owners) + np.array(of_owners)[own]
+
+    def column(name: str, kind: Any) -> pl.Series:
+        if name in columns:
+            return pl.Series(name, columns[name][places], kind, nan_to_null=True)
+        if name == "slice":
+            return slices.cast(kind).alias(name)[at]
+        if name in ("class", "average"):
+            return pl.Series(name, classes if name == "class" else averages, kind)[own]
+        one = pl.Series(name, [keys.get(name)], kind)
+        return one.new_from_index(0, len(at)) if len(at) else one.clear()
+
+    return pl.DataFrame([column(name, kind) for name, kind in table.schema.items()])
 
 
 def _freedom(share_squares: Array, squares: Array, fourths: Array) -> Array:

@@ -186,7 +186,7 @@ def test_the_ways_for_large_tables_agree_with_those_for_small(task, tmp_path, mo
         patch.setattr("pr_metrics.tally.slices._FEW_ROWS", 10**9)
         expected = evaluate(table, **keys)
     monkeypatch.setattr("pr_metrics.tally.slices._FEW_ROWS", 0)
-    monkeypatch.setattr("pr_metrics.tally.tables._FEW_ROWS", 0)
+    monkeypatch.setattr("pr_metrics.tally.sums._FEW_ROWS", 0)
     monkeypatch.setattr("pr_metrics.tally.tables._MERGE_AT", 1000)
     monkeypatch.setattr("pr_metrics.metrics.classification._ROWS_AT_ONCE", 5000)
     monkeypatch.setattr("pr_metrics.storage.sorted_rows._STRETCH_ROWS", 50)

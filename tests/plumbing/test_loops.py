@@ -81,11 +81,3 @@ def test_steps_are_counted_as_numpy_searches(kind, first, both_ways):
     values = np.concatenate([first, np.random.default_rng(0).random(5000), steps, *near, [np.nan]])
     found = sorting.steps_reached(values.astype(kind), steps)
     assert found.tolist() == np.searchsorted(steps, values.astype(kind), "right").tolist()
-
-
-@pytest.mark.parametrize("size", [0, 1, 16, 17, 2000])
-def test_places_are_found_as_numpy_searches(size, both_ways):
-    rng = np.random.default_rng(size)
-    ordered = np.sort(rng.integers(0, 900, size))
-    keys = np.r_[np.arange(-3, 905), np.arange(0, 900, 9) + rng.integers(-20, 20, 100), 0, 0]
-    assert sorting.places_in(ordered, keys).tolist() == np.searchsorted(ordered, keys).tolist()

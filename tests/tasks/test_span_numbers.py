@@ -37,7 +37,7 @@ def test_the_published_values_of_conlleval(shared_data):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("scheme", PREFIXES)
-def test_every_scheme_agrees_with_seqeval(scheme, seed):
+def test_every_scheme_agrees_with_seqeval(scheme, seed, both_ways):
     table = random_tags(seed, scheme)
     metrics = evaluate(table, "spans", scheme=scheme, slices=["source"]).metrics
     strict = {} if scheme == "lenient" else {"mode": "strict"}

@@ -41,6 +41,8 @@ def walked(
     sizes = [groups.size * width for groups in slicings]
     if scores is None or plan.needs.every_score or not is_dense(max(sizes), rows.height):
         return None
+    if not _walk.is_worth_preparing(rows.height):
+        return None
     ends = np.cumsum(sizes)
     truth, weight = truth_of(rows, scores, plan), slicings[0].weight
     places = np.empty((len(slicings), rows.height), np.uint32)
@@ -92,7 +94,7 @@ def _some(rows: Rows, at: Array, plan: Plan) -> Rows:
     return replace(rows, frame=frame, label=taken(rows.label), outputs=outputs)
 
 
-@loop(microseconds=0.05)
+@loop(microseconds=0.15)
 def _walk(
     scores: Array,
     truth: Array,

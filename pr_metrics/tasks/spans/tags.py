@@ -8,6 +8,7 @@ import polars as pl
 from pr_metrics.columns.coded import Coded
 from pr_metrics.config.task_settings import Scheme
 from pr_metrics.plumbing.arrays import Array
+from pr_metrics.plumbing.loops import loop
 from pr_metrics.schemas.predictions import VALUE, Requirement
 
 _OUTSIDE, _BEGIN, _INSIDE, _END, _SINGLE = range(5)
@@ -44,26 +45,40 @@ def decode(tags: Coded, classes: Coded, lengths: Array, scheme: Scheme) -> Decod
     """`tags` and their `classes` share their codes. `lengths` says how many each row has."""
     names = sorted(set(classes.values.drop_nulls()))
     number = {name: place for place, name in enumerate(names)}
-    is_inside = tags.look_up(lambda tag: _role(tag) != _OUTSIDE, bool)
-    at = np.flatnonzero(is_inside)
-    role = tags.take(at).look_up(_role, np.uint8)
-    class_ = classes.take(at).look_up(lambda name: number.get(name, 0), np.int32)
-    row = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[at]
-
-    # A tag continues the one before it, or else it starts a run.
-    starts = np.ones(len(at) + 1, bool)
-    starts[1:-1] = (at[1:] != at[:-1] + 1) | (row[1:] != row[:-1]) | (class_[1:] != class_[:-1])
-    starts[1:-1] |= (role[1:] == _BEGIN) | (role[1:] == _SINGLE) | (role[:-1] >= _END)
-    first, last = np.flatnonzero(starts[:-1]), np.flatnonzero(starts[1:])
-    is_span = np.ones(len(first), bool)
+    roles = np.array([*map(_role, tags.values)], np.uint8)
+    of_tags = np.array([number.get(name, 0) for name in classes.values], np.int32)
+    assert lengths.sum() == len(tags.codes), "the loop checks no index"
+    runs = np.empty((6, len(tags.codes)), np.int32)
+    count = _find_runs(tags.codes, roles, of_tags, lengths, runs)
+    row, class_, start, end, first, last = runs[:, :count]
+    is_span = np.ones(count, bool)
     if scheme == "iob2":
-        is_span = role[first] == _BEGIN
+        is_span = first == _BEGIN
     elif scheme != "lenient":
-        is_span = (role[first] == _SINGLE) | (role[first] == _BEGIN) & (role[last] == _END)
-    malformed, first, last = row[first[~is_span]], first[is_span], last[is_span]
-    offset = (np.cumsum(lengths) - lengths)[row[first]]
-    place = np.column_stack([at[first] - offset, at[last] + 1 - offset])
-    return Decoded(row[first], Coded.of(class_[first], names), place, malformed)
+        is_span = (first == _SINGLE) | (first == _BEGIN) & (last == _END)
+    place = np.column_stack([start[is_span], end[is_span]]).astype(np.int64)
+    return Decoded(row[is_span], Coded.of(class_[is_span], names), place, row[~is_span])
+
+
+@loop(microseconds=0.6)
+def _find_runs(codes: Array, roles: Array, classes: Array, lengths: Array, runs: Array) -> int:
+    """List each run of tags with its row, class, start and end, and its first and last role."""
+    count = offset = 0
+    for row in range(len(lengths)):
+        is_open = False
+        for token in range(lengths[row]):
+            code = codes[offset + token]
+            role, class_ = roles[code], classes[code]
+            if role != _OUTSIDE:
+                goes_on = is_open and _INSIDE <= role <= _END
+                if not (goes_on and class_ == runs[1, count - 1]):
+                    runs[0, count], runs[1, count] = row, class_
+                    runs[2, count], runs[4, count] = token, role
+                    count += 1
+                runs[3, count - 1], runs[5, count - 1] = token + 1, role
+            is_open = _BEGIN <= role <= _INSIDE
+        offset += lengths[row]
+    return count
 
 
 def _role(tag: str | None) -> int:

@@ -13,8 +13,9 @@ from pr_metrics.columns.values import in_lists, to_list
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.searched import searched_columns
 from pr_metrics.errors import UnreadableError
-from pr_metrics.plumbing.arrays import Array, spans
-from pr_metrics.plumbing.sorting import in_order, places_in
+from pr_metrics.plumbing.arrays import Array
+from pr_metrics.plumbing.loops import loop
+from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.convert import Rows
 from pr_metrics.tally.thresholds import oriented
 from pr_metrics.tasks.matching.greedy import Overlaps, Things, match
@@ -54,7 +55,7 @@ def match_spans(rows: Rows, units: Units, model: str, plan: Plan, files: pl.Seri
 def _overlaps(true: Things, given: Things) -> Overlaps:
     """Lay all texts end to end, so that a search finds each prediction's neighbours."""
     (start, end), (own_start, own_end) = (
-        (one.place + (one.unit.astype(np.int64) << 32)[:, None]).T for one in (true, given)
+        np.add(one.place.T, one.unit.astype(np.int64) << 32, order="C") for one in (true, given)
     )
     # Of two spans that overlap, one starts within the other.
     own, other = _starting_within(own_start, own_end, start)
@@ -67,10 +68,28 @@ def _overlaps(true: Things, given: Things) -> Overlaps:
 
 def _starting_within(low: Array, high: Array, starts: Array) -> tuple[Array, Array]:
     """Pair each range from `low` to before `high` with each of the `starts` that lies in it."""
-    ordered, order = in_order(starts)
-    first = places_in(ordered, low)
-    counts = np.maximum(places_in(ordered, high) - first, 0)
-    return np.repeat(np.arange(len(low)), counts), order[spans(first, counts)].astype(np.int64)
+    (lows, ranges), (rising, points) = in_order(low), in_order(starts)
+    pairs = np.empty((2, len(low)), np.int64)
+    if (count := _list_pairs(lows, ranges, high, rising, points, pairs)) > len(low):
+        _list_pairs(lows, ranges, high, rising, points, pairs := np.empty((2, count), np.int64))
+    return pairs[0, :count], pairs[1, :count]
+
+
+@loop(microseconds=1.5)
+def _list_pairs(
+    lows: Array, ranges: Array, high: Array, starts: Array, points: Array, pairs: Array
+) -> int:
+    """Count all pairs, and list as many as there is room for. `lows` and `starts` rise."""
+    first = count = 0
+    for at in range(len(lows)):
+        while first < len(starts) and starts[first] < lows[at]:
+            first += 1
+        other = first
+        while other < len(starts) and starts[other] < high[ranges[at]]:
+            if count < pairs.shape[1]:
+                pairs[0, count], pairs[1, count] = ranges[at], points[other]
+            count, other = count + 1, other + 1
+    return count
 
 
 def _describe(
