@@ -14,6 +14,7 @@ from pr_metrics.errors import ConfigError, DataError, sentence_for
 
 DEBUG = "PR_METRICS_DEBUG"
 _EXIT_CODES = {ConfigError: 2, DataError: 3, OSError: 4, Terminated: 143, KeyboardInterrupt: 130}
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,6 +41,7 @@ def _commands() -> ModuleType:
         return import_module("pr_metrics.cli.commands")
     finally:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
 
 

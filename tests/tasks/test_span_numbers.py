@@ -60,7 +60,7 @@ def test_lenient_reads_last_and_unit_as_end_and_single():
 
 
 @pytest.mark.parametrize("iou", [1, 0.75, 0.5, 0.1])
-def test_offsets_agree_with_matching_again_at_each_threshold(iou):
+def test_offsets_agree_with_matching_again_at_each_threshold(iou, both_ways):
     table = random_offsets(1)
     metrics = evaluate(table, "spans", iou=iou, decide_at=0.6).metrics
     for threshold, least in ((None, 0.6), (0.0, 0), (0.4, 0.4), (0.71, 0.71), (1.0, 1)):

@@ -20,15 +20,19 @@ from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.arrival import Part
 from pr_metrics.storage.blocks import Columns
-from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, joined, stretches
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, stretches
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.tasks.detection import ranks
 from pr_metrics.tasks.detection.curves import METRICS, measure_curves
 from pr_metrics.tasks.detection.image_order import ImageOrder
 from pr_metrics.tasks.detection.ranks import Curves, Ranked
+from pr_metrics.tasks.matching.greedy import BITS
 from pr_metrics.uncertainty.spreads import Moves, by_owner, report_rows
 
 _ROWS_AT_ONCE = 2**16
+_MANY_ROWS = 2**18
+"""From so many marked rows on, their influences are held in single precision."""
+_MARKED = {"curve": np.uint32, "rank": np.int64, "hit": BITS, "excused": BITS}
 
 
 class BoxAreas:
@@ -96,22 +100,25 @@ class _Slicing:
         """For each range and curve, the place of its first marked row among all."""
         self._values, self._areas = np.zeros((2, len(self._support), len(METRICS)))
         # A false alarm below all marked rows has no influence, and takes the last place.
-        self._influences = np.zeros((self._ends[-1] + 1, 2, len(METRICS)))
-        if pieces := [
-            rows | {"rank": rows["rank"] + earlier[rows[KEY], 0]}
-            for ranked, earlier in zip(ranges, before, strict=True)
-            for rows in ranked.marked
-        ]:
-            self._measure(joined(pieces))
+        precision = np.float32 if self._ends[-1] >= _MANY_ROWS else np.float64
+        self._influences = np.zeros((self._ends[-1] + 1, 2, len(METRICS)), precision)
+        marked = {name: np.zeros(self._ends[-1], kind) for name, kind in _MARKED.items()}
+        for ranked, earlier, firsts in zip(ranges, before, self._firsts, strict=True):
+            while ranked.marked:
+                rows = ranked.marked.pop()
+                rows["rank"] = rows["rank"] + earlier[rows["curve"], 0]
+                for name, column in marked.items():
+                    column[firsts[rows["curve"]] + rows["above"]] = rows[name]
+        self._measure(marked)
         self._values[self._support == 0] = np.nan
 
     def _measure(self, marked: Columns) -> None:
-        curves, order = in_order(marked[KEY])
-        for piece in _pieces(curves):
-            own = slice(curves[piece][0], curves[piece][-1] + 1)
-            rank, hit, excused = (marked[name][order[piece]] for name in ("rank", "hit", "excused"))
+        """The marked rows are in the order of their curves, and of their ranks there."""
+        for piece in _pieces(marked["curve"]):
+            curves, rank, hit, excused = (column[piece] for column in marked.values())
+            own = slice(int(curves[0]), int(curves[-1]) + 1)
             self._values[own], self._areas[own], self._influences[piece] = measure_curves(
-                curves[piece] - own.start, rank, hit, excused, self._support[own]
+                curves.astype(np.int64) - own.start, rank, hit, excused, self._support[own]
             )
 
     def new_moves(self) -> list[Moves]:

@@ -49,7 +49,7 @@ class Ranked:
     sizes: Array
     """For each curve: its rows, its marked rows and its true things."""
     marked: list[Columns]
-    """The rows that hit or are excused at some least overlap, with their rank within the range."""
+    """The rows that hit or are excused at some least overlap, with their places in the range."""
 
 
 def arrange(frame: pl.DataFrame, classes: Array) -> Columns:
@@ -87,7 +87,8 @@ def rank_range(
             curve = curves.places(rows) * curves.models + rows[MODEL]
             _rank(order, curve, is_marked, rows["is_true"], own.sizes, ranks, its)
             marked = {name: rows[name][at] for name in ("hit", "excused")}
-            own.marked.append(marked | {KEY: curve[at], "rank": ranks[at]})
+            places = {"curve": curve[at], "rank": ranks[at], "above": its[at]}
+            own.marked.append(marked | {n: one.astype(np.uint32) for n, one in places.items()})
         by_unit.add(
             {name: rows[name] for name in ("class", MODEL, SLICES, "is_true")}
             | {KEY: rows[UNIT], "above": above.T, "is_marked": is_marked}
