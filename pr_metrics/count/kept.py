@@ -18,6 +18,7 @@ from pr_metrics import storage
 from pr_metrics.columns.coded import Coded, constant
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.kinds import kinds_of
+from pr_metrics.count.row_files import read_tables, write_tables
 from pr_metrics.count.search_values import TOO_MANY, searched_column
 from pr_metrics.errors import DamagedError
 from pr_metrics.plumbing.jobs import in_threads
@@ -29,7 +30,6 @@ from pr_metrics.rows.repeats import HASH, hashed_keys, keys_to_check
 from pr_metrics.rows.row_frames import from_frame, to_frame
 from pr_metrics.sources.batches import FILE
 from pr_metrics.tally.bundle import hash_in_use
-from pr_metrics.tally.row_files import read_tables, write_tables
 from pr_metrics.tally.tables import Tally
 
 KEPT_KIND = "__kind"

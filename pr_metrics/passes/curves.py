@@ -8,6 +8,7 @@ the first model, and hands its rows on to the other models, with their influence
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -208,12 +209,9 @@ def _sweep_share(
         np.zeros((numbering.size, len(numbering.budgets), 2)),
     )
     for_others = [SortedRows(shelf) for _ in range(0 if share.model else numbering.others)]
-    by_unit, no_influences = (
-        SortedRows(shelf),
-        np.zeros((0, 0, 0), precision) if is_paired else None,
-    )
-    empty = no_influences, np.zeros(0, np.uint16), np.zeros((0, 0, 0, 0))
-    no_baseline = empty if is_paired else (None, None, None)
+    by_unit = SortedRows(shelf)
+    empty: Any = np.zeros((0, 0, 0), precision), np.zeros(0, np.uint16), np.zeros((0, 0, 0, 0))
+    no_influences, *_ = no_baseline = empty if is_paired else (None, None, None)
     for rows in stretches(share.runs, share.within):
         (keys, order), curves = in_order(rows[KEY]), numbering.curves_of(rows)
         hands_on = "unit" in rows or (is_paired and not share.model)

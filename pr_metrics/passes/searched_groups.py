@@ -108,7 +108,7 @@ def _arrange(
                 weight = weight if rows.weight is None else weight * rows.weight[at]
                 codes = np.broadcast_to(outcomes.cell.codes, len(at))
                 of_cells = np.array([_adds(cell, targets) for cell in outcomes.cell.values])
-                kept = np.flatnonzero(of_cells.any(axis=(1, 2))[codes])
+                kept = np.flatnonzero(of_cells.sum(axis=(1, 2))[codes])
                 found = taken({KEY: groups, SLICES: numbers}, at[kept])
                 found["adds"] = (of_cells[codes[kept]] * weight[kept, None, None]).astype("f4")
                 found[MODEL] = np.full(len(kept), number, np.uint16)

@@ -16,6 +16,7 @@ import numpy as np
 
 from pr_metrics import storage
 from pr_metrics.config.plan import Plan, digest
+from pr_metrics.count.row_files import write_row_file
 from pr_metrics.errors import DamagedError
 from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.rows.arrival import Part
@@ -24,7 +25,6 @@ from pr_metrics.storage.deleting import delete_files
 from pr_metrics.storage.shelf import Shelf
 from pr_metrics.storage.sorted_rows import KEY, Blocks, Range, SortedRun, like_ranges
 from pr_metrics.tally.bundle import hash_in_use, read_header
-from pr_metrics.tally.row_files import write_row_file
 
 S = TypeVar("S")
 T = TypeVar("T")

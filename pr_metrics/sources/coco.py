@@ -81,7 +81,7 @@ def _plain_piece(ids: Any, piece: memoryview) -> pl.DataFrame:
     types = ids, pa.int64(), pa.list_(pa.float64()), pa.float64()
     item = pa.struct(list(zip(_OF_RESULTS.values(), types, strict=True)))
     table = arrow_json.read_json(
-        arrow_input(b'{"results":[%b]}' % piece),
+        arrow_input(b"".join([b'{"results":[', piece, b"]}"])),
         arrow_json.ReadOptions(use_threads=False, block_size=len(piece) + 16),
         arrow_json.ParseOptions(pa.schema([("results", pa.list_(item))]), True, "ignore"),
     )

@@ -28,7 +28,7 @@ class Spill:
     def appending(self) -> Iterator[IO[bytes]]:
         with self._lock:
             self._file.seek(0, 2)
-            buffered: Any = BufferedWriter(self._file, WRITE_BUFFER)  # type: ignore[type-var]
+            buffered: Any = BufferedWriter(self._file, WRITE_BUFFER)
             try:
                 yield buffered
             finally:

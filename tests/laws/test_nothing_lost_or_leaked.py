@@ -19,12 +19,12 @@ from prefect.client.schemas import filters
 
 import pr_metrics
 from pr_metrics import storage
+from pr_metrics.count.row_files import read_tables
 from pr_metrics.datasets import stages
 from pr_metrics.flows import evaluate_flow
 from pr_metrics.report.markdown import markdown
 from pr_metrics.store import cache
 from pr_metrics.tally.bundle import unpack
-from pr_metrics.tally.row_files import read_tables
 from pr_metrics.tasks.known import TASKS
 
 MARK, UNUSED = "zqx", "zqxunused"
