@@ -11,6 +11,16 @@ from pr_metrics.errors import ConfigError, listed, missing_extra
 from pr_metrics.plumbing.waiting import Watch
 from pr_metrics.storage import without_secrets
 
+_LOCAL_SETTINGS = {
+    # Dask tells workers to hand freed memory back at once. Asking for it again for every array
+    # doubles the time of a run.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # These wake many times a second, to feed a dashboard that this cluster does not have.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
+
 
 def require_dask() -> None:
     if find_spec("prefect_dask") is None:
@@ -24,9 +34,7 @@ def local_cluster(workers: int | None = None) -> Any:
     import dask
     from distributed import LocalCluster
 
-    # Dask tells workers to hand freed memory back at once. Asking for it again for every array
-    # doubles the time of a run.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+    with dask.config.set(_LOCAL_SETTINGS):
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -17,14 +17,13 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from pr_metrics.config.model import Config
 from pr_metrics.errors import ConfigError, DataError
 from pr_metrics.flows.cluster import Cluster
-from pr_metrics.plumbing.jobs import Job, Runner
+from pr_metrics.plumbing.jobs import MOST_THREADS, Job, Runner
 from pr_metrics.plumbing.waiting import Watch
 from pr_metrics.report.sharing import shared_sentence
 from pr_metrics.tally.tables import Tally
 
 T = TypeVar("T")
 
-MOST_THREADS = 8
 RETRY_SECONDS = [1.0, 5.0, 20.0]
 WAITING_CANNOT_HELP = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -104,6 +103,10 @@ class PrefectRunner:
     def processes(self) -> int:
         with self._workers.watch():
             return self._workers.processes()
+
+    def slots(self) -> int:
+        with self._workers.watch():
+            return self._workers.slots()
 
     def step(self, name: str, work: Callable[[], T]) -> T:
         return run_step(name, work)

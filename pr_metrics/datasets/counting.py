@@ -58,7 +58,7 @@ def _counted(
     counter: TaskCounter, plan: Plan, parts: Sequence[Part], cache: Cache, runner: Runner
 ) -> Iterator[tuple[list[str], Tally]]:
     """Count the parts. The pieces of one large file are yielded together, once all are done."""
-    shares = in_shares(parts)
+    shares = in_shares(parts, runner.slots()) if parts else []
 
     def entries(share: Sequence[Part]) -> list[str]:
         return [cache.location_of(_paths([part])) for part in share if cache.is_on]

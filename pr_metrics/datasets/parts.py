@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from math import ceil
 
 from pr_metrics.datasets.inputs import Inputs
 from pr_metrics.rows.arrival import Part
@@ -10,7 +11,7 @@ from pr_metrics.sources.batches import row_groups
 from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import Source
 
-_PARTS = 48
+_PARTS, _JOBS_OF_SLOT = 48, 5
 _LEAST_BYTES, _MOST_BYTES = 2**23, 2**28
 
 
@@ -36,12 +37,19 @@ def make_parts(sources: Sequence[Source], inputs: Inputs) -> list[Part]:
     return parts
 
 
-def in_shares(parts: Sequence[Part]) -> list[Sequence[Part]]:
-    """Share the parts out among tens of jobs. A piece of a large file is a job of its own."""
+def in_shares(parts: Sequence[Part], slots: int) -> list[Sequence[Part]]:
+    """Share the parts out among jobs, of which `slots` run at once.
+
+    A job costs Prefect a third of a second, so they are few. The last ones are small, so that all
+    slots end together. A piece of a large file is a job of its own.
+    """
     whole = [part for part in parts if part.span is None]
-    size = max(len(whole) // _PARTS, 1)
-    shares: list[Sequence[Part]] = [whole[at : at + size] for at in range(0, len(whole), size)]
-    return shares + [[part] for part in parts if part.span]
+    shares: list[Sequence[Part]] = [[part] for part in parts if part.span]
+    left, most = whole, ceil(len(whole) / (_JOBS_OF_SLOT * slots))
+    while left:
+        size = min(ceil(len(left) / (2 * slots)), most)
+        shares, left = [*shares, left[:size]], left[size:]
+    return shares
 
 
 def parts_again(inputs: Inputs, keep_in: str | None, pieces: Mapping[str, list[str]]) -> list[Part]:

@@ -17,6 +17,7 @@ from pr_metrics.plumbing.arrays import reuse_freed_memory
 S = TypeVar("S")
 T = TypeVar("T")
 
+MOST_THREADS = 8
 _POOL_NAME = "pr-metrics worker"
 
 
@@ -36,6 +37,9 @@ class Runner(Protocol):
     def processes(self) -> int:
         """How many processes the jobs are spread over."""
 
+    def slots(self) -> int:
+        """How many jobs can run at once."""
+
     def step(self, name: str, work: Callable[[], T]) -> T:
         """Runs one stage in this process."""
 
@@ -49,11 +53,14 @@ class LocalRunner:
     def processes(self) -> int:
         return 1
 
+    def slots(self) -> int:
+        return min(pl.thread_pool_size(), MOST_THREADS)
+
     def step(self, name: str, work: Callable[[], T]) -> T:
         return work()
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
-        threads = min(pl.thread_pool_size(), 8)
+        threads = self.slots()
         waiting = iter(jobs)
         running: dict[Future[Any], Job] = {}
         with ThreadPoolExecutor(threads) as pool:
