@@ -547,7 +547,7 @@ def test_a_linked_cache(code):
 def test_the_admitted_versions(code):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = {own.name: own for own in map(Requirement, project["dependencies"])}
-    assert "numba" in needed and "pandas" in needed
+    assert "numba" in needed and "pandas" in needed and "xxhash" in needed
     ranges = re.findall(r"(\w+) ([\d.]+) to ([\d.]+)", next(c for c in STEPS if "numba" in c))
     assert len(ranges) == 2
     assert all(end in needed[name].specifier for name, *ends in ranges for end in ends)

@@ -44,7 +44,7 @@ class IdTable:
             np.zeros(count, np.uint32),
         )
         for start in reversed(self._starts[:-1]):
-            _enter(self._hashes.pop(), start, self._slots, self._next)
+            _probe(self._hashes.pop(), self._slots, self._next[start:], start)
         self._is_kept, self._is_whole = np.ones(count, bool), len(self._piles) == 1
         self._empty = pl.concat(same_kind(self._empties, ID), how="vertical_relaxed")
 
@@ -73,8 +73,8 @@ class IdTable:
         """Tell which of `ids` the table has, and return the row of each, or else nulls."""
         # Taking rows from several chunks is twenty times slower.
         ids = ids.rechunk()
-        asking, numbers = np.arange(len(ids)), np.empty(len(ids), np.int64)
-        _look_up(_mixed(ids), self._slots, numbers)
+        _probe(_mixed(ids), self._slots, from_one := np.empty(len(ids), np.uint32), -1)
+        asking, numbers = np.arange(len(ids)), np.subtract(from_one, 1, dtype=np.int64)
         if self._is_whole and len(numbers) and numbers.min() >= 0:
             # Most often every id is there, and its first candidate is the right one.
             rows = self._piles[0].take(numbers)
@@ -126,18 +126,6 @@ def _home_of(hash_: Any, slots: Array) -> Any:
     return (hash_ >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
 
 
-def _fetch_ahead(hashes: Array, at: int, slots: Array) -> Any:
-    """Read the next slots all at once, so that the processor waits for them only once.
-
-    The caller must use the result, or the compiler would drop the reading.
-    """
-    fetched = np.uint64(0)
-    if at % _AHEAD == 0:
-        for ahead in range(at, min(at + _AHEAD, len(hashes))):
-            fetched |= slots[_home_of(hashes[ahead], slots)]
-    return fetched
-
-
 def _tag(hash_: Any) -> Any:
     return (hash_ ^ hash_ >> np.uint64(32)) << np.uint64(32)
 
@@ -148,23 +136,19 @@ def _row_of(slot: Any) -> Any:
 
 
 @loop(microseconds=5)
-def _enter(hashes: Array, first_row: int, slots: Array, following: Array) -> int:
+def _probe(hashes: Array, slots: Array, found: Array, first_row: int) -> int:
+    """Note the row that each hash's slot names. Unless `first_row` is -1, then enter its own."""
     fetched = np.uint64(0)
     for at in range(len(hashes)):
-        fetched |= _fetch_ahead(hashes, at, slots)
+        if at % _AHEAD == 0:
+            # The processor waits only once for slots that are read together.
+            for ahead in range(at, min(at + _AHEAD, len(hashes))):
+                fetched |= slots[_home_of(hashes[ahead], slots)]
         slot = _slot_of(hashes[at], slots)
-        if slots[slot]:
-            following[first_row + at] = _row_of(slots[slot]) + 1
-        slots[slot] = _tag(hashes[at]) | np.uint64(first_row + at + 1)
-    return int(fetched > 0)
-
-
-@loop(microseconds=5)
-def _look_up(hashes: Array, slots: Array, rows: Array) -> int:
-    fetched = np.uint64(0)
-    for at in range(len(hashes)):
-        fetched |= _fetch_ahead(hashes, at, slots)
-        rows[at] = _row_of(slots[_slot_of(hashes[at], slots)])
+        found[at] = slots[slot] & np.uint64(2**32 - 1)
+        if first_row >= 0:
+            slots[slot] = _tag(hashes[at]) | np.uint64(first_row + at + 1)
+    # The compiler would drop a reading whose result is never used.
     return int(fetched > 0)
 
 

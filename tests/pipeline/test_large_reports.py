@@ -104,3 +104,14 @@ def test_the_page_reads_few_of_very_many_thresholds_and_keeps_the_marked(tmp_pat
         *result.summary["best_f1_threshold"],
         *result.operating_points["threshold"].drop_nulls(),
     } <= read
+
+
+def test_slices_of_one_name_keep_their_own_values(tmp_path, monkeypatch):
+    rows = table(0).with_columns(
+        a=pl.Series(["x, b=y", "x"] * 300), b=pl.Series(["z", "y, b=z"] * 300)
+    )
+    keys = {"datasets": {"d": rows}, "slices": [["a", "b"]], "gates": [], "operating_points": []}
+    whole = pr_metrics.evaluate(config(tmp_path / "whole", **keys))
+    assert whole.metrics["slice"].n_unique() < whole.metrics["slice_values"].n_unique()
+    in_small_pieces(monkeypatch)
+    assert_frame_equal(pr_metrics.evaluate(config(tmp_path, **keys)).metrics, whole.metrics)
