@@ -124,7 +124,9 @@ def _sorted_places(plan: Plan, shelf: Shelf, parts: Sequence[tuple[int, Part]]) 
     rows = SortedRows(shelf)
     for number, part in parts:
         notes, wanted = Notes(part.sources), wanted_predictions(plan, part.reader)
-        wanted = replace(wanted, columns=(plan.join_key,), patterns={}, coded=frozenset())
+        # In a text file, the other columns tell the decimal mark, and so how an id is read.
+        if all(source.format in ("parquet", "ipc") for source in part.sources):
+            wanted = replace(wanted, columns=(plan.join_key,), patterns={}, coded=frozenset())
         last = -1
         for frame in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
             places = places_of(frame).alias(ID)

@@ -4,8 +4,9 @@ Each searched column and each pair of them is taken as a slicing, and each targe
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import polars as pl
@@ -14,14 +15,15 @@ from pr_metrics.columns.coded import Coded
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.search_ranges import Edges, in_ranges
 from pr_metrics.count.search_values import searched_column
-from pr_metrics.count.searched import PLACE, Outcomes, places
+from pr_metrics.count.searched import PLACE, Outcomes
 from pr_metrics.formulas.targets import Target
 from pr_metrics.passes.sharing import Arranged, BatchSource, Sharing
-from pr_metrics.passes.slicing import SLICES, SliceNumbers, own_numbers, sliced_by
+from pr_metrics.passes.slicing import SLICES, Reported, SliceNumbers, own_numbers, sliced_by
 from pr_metrics.passes.units import MODEL, Ratio, Terms, spreads_of_ratios, units_of
+from pr_metrics.plumbing.arrays import Array
 from pr_metrics.rows.convert import Rows
 from pr_metrics.storage.blocks import Columns
-from pr_metrics.storage.sorted_rows import KEY, taken
+from pr_metrics.storage.sorted_rows import KEY, SortedRun, taken
 from pr_metrics.tally import slices
 from pr_metrics.tally.tables import Table, Tally
 from pr_metrics.uncertainty.spreads import SPREADS
@@ -39,6 +41,40 @@ SEARCHED_GROUPS = Table(
 )
 
 
+_Pair = tuple[Reported, Reported]
+
+
+@dataclass(frozen=True)
+class _Crossed(Reported):
+    """Two columns crossed. Of their many pairs of values, only those that occur are numbered."""
+
+    pair: _Pair
+    occurring: Array
+
+    @classmethod
+    def of_pair(cls, names: tuple[str, str], pair: _Pair, occurring: Array) -> "_Crossed":
+        values = [
+            slices.values_of(column.keys).list.first().gather(at)
+            for column, at in zip(pair, np.divmod(occurring, len(pair[1].keys)), strict=True)
+        ]
+        return cls(0, np.zeros(0), slices.encode(names, values), pair, occurring)
+
+    def of(self, rows: Columns) -> Array:
+        return self.occurring.searchsorted(_packed(self.pair, rows))
+
+
+def _packed(pair: _Pair, rows: Columns) -> Array:
+    return np.asarray(pair[0].of(rows) * len(pair[1].keys) + pair[1].of(rows))
+
+
+def _pairs_in(pairs: Sequence[_Pair], runs: Sequence[SortedRun]) -> list[Array]:
+    occurs = [np.zeros(len(first.keys) * len(second.keys), bool) for first, second in pairs]
+    for rows in (rows for run in runs for rows in run.read()):
+        for pair, own in zip(pairs, occurs, strict=True):
+            own[_packed(pair, rows)] = True
+    return [np.flatnonzero(own) for own in occurs]
+
+
 def sum_by_group(
     targets: Sequence[Target],
     outcomes_of: OutcomesOf,
@@ -49,19 +85,27 @@ def sum_by_group(
 ) -> Tally:
     """Make the table for each model's `columns`, and for the metrics that are always searched."""
     names = sorted({name for own in columns.values() for name in own})
-    slicings = slices.distinct(places(names))
+    slicings = slices.distinct((name,) for name in names)
     searching = sliced_by(plan, slicings, slices.roots(slicings)).replace(baseline=None)
     arrange = partial(_arrange, plan, searching, targets, outcomes_of, columns)
     if not (runs := sharing.sorted_runs("groups", sources, arrange, columns)["outcomes"]):
         return {}
     numbers = SliceNumbers(searching, pl.Series([key for run in runs for key in run.about[SLICES]]))
+    runs, pairs = numbers.renumbered(runs), list(combinations(numbers.reported[1:], 2))
+    met = sharing.map(partial(_pairs_in, pairs), sharing.in_groups(runs))
+    crossed = [
+        _Crossed.of_pair(both, pair, np.unique(np.concatenate(own)))
+        for both, pair, own in zip(
+            combinations(names, 2), pairs, zip(*met, strict=True), strict=True
+        )
+    ]
     ratios = [
         Ratio(target.metric.name, None, reported, [[(None, None)]])
         for target in targets
-        for reported in numbers.reported
+        for reported in (*numbers.reported, *crossed)
     ]
     terms = partial(_terms, ratios, len(targets), list(columns))
-    found = spreads_of_ratios(searching, ratios, terms, numbers.renumbered(runs), sharing)
+    found = spreads_of_ratios(searching, ratios, terms, runs, sharing)
     return {SEARCHED_GROUPS.name: from_spreads(SPREADS.of(found).filter(pl.col("units") > 0))}
 
 

@@ -84,7 +84,7 @@ class Sharing:
                 delete_files(self._folder, self._folder, lambda f: f.name.startswith(shelf.prefix))
 
     def map(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
-        found = self._workers.map(partial(_or_damage, work), items)
+        found = self._workers.map(partial(_or_damage, hash_in_use(), work), items)
         for result in found:
             if isinstance(result, DamagedError):
                 raise result
@@ -133,8 +133,10 @@ class _SharedShelf(Shelf):
             raise DamagedError(str(error)) from None
 
 
-def _or_damage(work: Callable[[S], Any], item: S) -> Any:
+def _or_damage(our_hash: int, work: Callable[[S], Any], item: S) -> Any:
     """The pass then starts again from the files, so to a cluster this is no failed task."""
+    if hash_in_use() != our_hash:
+        return DamagedError("this worker hashes ids in another way, so equal ones would not meet")
     try:
         return work(item)
     except DamagedError as error:

@@ -80,6 +80,11 @@ def decode(keys: pl.Series) -> pl.DataFrame:
     )
 
 
+def values_of(keys: pl.Series) -> pl.Series:
+    """Return the list of values that each key holds."""
+    return keys.cast(pl.String).str.json_decode(_KEY).struct["slice_values"]
+
+
 def parents(keys: pl.Series, counted: Sequence[Slicing], wanted: Sequence[Slicing]) -> pl.DataFrame:
     """Each counted `slice` with every wanted slice, its `parent`, that it lies in."""
     cells = decode(keys)

@@ -1,5 +1,7 @@
 """On a cluster no worker loads a whole truth table, and each row still gets its own label."""
 
+from threading import current_thread
+
 import cloudpickle
 import numpy as np
 import polars as pl
@@ -100,8 +102,8 @@ def test_faults_of_the_labels_are_named_as_on_one_machine(spoil, tmp_path, reque
     assert findings(None, **settings(tmp_path)).equals(alone)
 
 
-@pytest.mark.parametrize("harm", ["out of reach", "deleted"])
-def test_without_the_shared_folder_workers_load_all(
+@pytest.mark.parametrize("harm", ["out of reach", "deleted", "other hashes"])
+def test_workers_that_cannot_share_load_all(
     harm, tmp_path, three_workers, loaded_whole, monkeypatch
 ):
     both, deal = deliver(tmp_path), dealt_labels._dealt
@@ -114,6 +116,9 @@ def test_without_the_shared_folder_workers_load_all(
 
     if harm == "deleted":
         monkeypatch.setattr(dealt_labels, "_dealt", deleting)
+    elif harm == "other hashes":
+        ours = current_thread()
+        monkeypatch.setattr(sharing, "hash_in_use", lambda: int(current_thread() is ours))
     else:
         monkeypatch.setattr(dealt_labels, "is_within_reach", lambda _: False)
     result = evaluate(None, output=tmp_path / "out", **settings(tmp_path))
