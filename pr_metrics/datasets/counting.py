@@ -86,7 +86,9 @@ def _counted(
 def _count(counter: TaskCounter, plan: Plan, parts: Sequence[Part], entries: list[str]) -> Tally:
     """Count parts where the job runs. If it can cache them itself, it sends back only their sum."""
     folder = parts[0].keep_in or ""
-    tallies = (counter.count(plan, part, bool(entries)) for part in parts)
+    tallies: Iterator[Tally] = (counter.count(plan, part, bool(entries)) for part in parts)
+    if len(parts) > 1:
+        tallies = _within_limits(tallies, plan)
     if not entries or parts[0].span or not is_within_reach(folder):
         return merge(tallies, keep_files=True)
     each = zip(entries, parts, tallies, strict=True)

@@ -30,6 +30,8 @@ FEATURES = {
     "floats": [None, "mixed"],
     "labelled": [None, "chance", "by"],
 }
+SLOW = ("cache", "memory", "workers")
+"""A case takes these only where that brings a new pair."""
 UNITS_A_DAY = 40
 IN_TRUTH = ("g", "team", "w")
 """What the truth table that is "renamed" holds in place of the predictions."""
@@ -87,7 +89,8 @@ def covering(task):
         for name in random.sample(list(FEATURES), len(FEATURES)):
             if name not in forms:
                 options = [form for form in FEATURES[name] if is_possible(forms | {name: form})]
-                random.shuffle(options)
+                if name not in SLOW:
+                    random.shuffle(options)
                 forms[name] = max(options, key=lambda form: gain(forms, (name, form)))
         return {name: forms[name] for name in FEATURES}
 
