@@ -41,19 +41,26 @@ def within_reach(
 ) -> Iterator[Check]:
     """Yield each check that the rows could turn, though it passes with them as errors."""
     reaches: dict[tuple[str, str], _Reach] = {}
+
+    def reach_of(name: str, model: str) -> _Reach:
+        if (key := (name, model)) not in reaches:
+            sides = datasets[name], with_errors.get(name, datasets[name])
+            reaches[key] = _Reach(*sides, model, lacking.get(key, 0))
+        return reaches[key]
+
     for check in checks:
         if check.status == "failed" or check.obstacle or check.model is None:
             continue
-        own = []
-        for name in [check.dataset] if check.dataset else check.gate.dataset or datasets:
-            if (key := (name, check.model)) not in reaches:
-                sides = datasets[name], with_errors.get(name, datasets[name])
-                reaches[key] = _Reach(*sides, check.model, lacking.get(key, 0))
-            own.append(reaches[key])
+        names = [check.dataset] if check.dataset else check.gate.dataset or datasets
         parts = check.gap.compared if check.gap else [check]
-        moves = [sum(reach.of(part) for reach in own) for part in parts]
+        moves = [sum(reach_of(name, check.model).of(part) for name in names) for part in parts]
+        lift = sum(
+            reach_of(name, baseline).lift(check)
+            for name in (names if check.is_drop else ())
+            if (baseline := datasets[name].plan.baseline) and baseline in datasets[name].models
+        )
         slack = min(s for m in check.margins for s in (m.slack, m.sure_slack) if s is not None)
-        if any(moves) and slack - _towards_limit(check, moves) < -ROUNDING:
+        if (any(moves) or lift) and slack - _towards_limit(check, moves) - lift < -ROUNDING:
             yield check
 
 
@@ -83,7 +90,7 @@ class _Reach:
         self._set_aside = {place: rows["rows"].sum() for place, rows in _by_place(lost).items()}
 
     def of(self, check: Check) -> float:
-        plan, gate, entry = self._measures.plan, check.gate, check.gate.entry
+        plan, gate = self._measures.plan, check.gate
         is_by_row = "shapes" in self._measures.tally and check.average == "samples"
         is_settled = are_errors_the_worst(check)
         set_aside = 0 if is_settled else int(self._set_aside.get(_place(check), 0))
@@ -91,8 +98,18 @@ class _Reach:
             return inf
         is_counted_in = is_settled and is_counted_at_a_cut(gate) and not is_by_row
         lacking = 0 if is_counted_in else self._lacking
+        return self._move(check, lacking, set_aside)
+
+    def lift(self, check: Check) -> float:
+        """Bound how much better a baseline could be, where its lost rows leave things missed."""
+        are_missed = self._measures.plan.spec.model_chooses_rows
+        return self._move(check, 0, int(self._set_aside.get(_place(check), 0)) * are_missed)
+
+    def _move(self, check: Check, lacking: int, set_aside: int) -> float:
         if not (lacking or set_aside):
             return 0
+        entry = check.gate.entry
+        is_by_row = "shapes" in self._measures.tally and check.average == "samples"
         share, (low, high) = self._share(check, lacking, set_aside), entry.range
         if share in (0, inf):
             return share

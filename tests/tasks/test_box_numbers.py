@@ -251,3 +251,26 @@ def test_the_search_names_the_weak_camera():
     expected = row(result.metrics, "micro", slice="camera=rear")["recall"]
     weak = result.weak_slices.filter(metric="recall")
     assert weak.select("slice", "value").rows() == [("camera=rear", approx(expected))]
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.05, "failed"), (0.25, "passed")])
+def test_a_baseline_that_lost_boxes_hides_no_drop(limit, status):
+    """Of 40 true boxes the model misses 4. The baseline finds all, but lost 4 of its scores."""
+    true = pl.DataFrame({"image": range(40), "label": "cat", "box": [[0.0, 0, 9, 9]] * 40})
+    given = true.rename({"label": "prediction"}).with_columns(score=0.6 + pl.col("image") / 100)
+    old = given.with_columns(by=pl.lit("old"), score=pl.when(pl.col("image") >= 4).then("score"))
+    new = given.tail(36).with_columns(by=pl.lit("new"))
+    names = {name: name for name in ("image", "label", "box", "prediction", "score")}
+    result = pr_metrics.evaluate(
+        {
+            "task": "detection",
+            "datasets": {"data": {"table": pl.concat([old, new]), "truth": {"table": true}}},
+            "columns": names | {"model": "by"},
+            "box_format": "xywh",
+            "baseline": "old",
+            "on_invalid": {"set_aside": 0.2},
+            "gates": [{"metric": "recall", "class": "cat", "max_drop": limit}],
+        }
+    )
+    assert result.gates["status"].to_list() == [status]
+    assert ("4 rows are set aside" in result.gates["reason"][0]) == (status == "failed")
