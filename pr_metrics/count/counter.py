@@ -46,6 +46,10 @@ class TaskCounter(ABC):
     def count(self, plan: Plan, part: Part, by_file: bool) -> Tally:
         """Validate and count a part. With `by_file`, each table keeps a `file` column."""
 
+    def count_apart(self, plan: Plan, pieces: Sequence[Part], workers: Workers) -> Tally | None:
+        """Count the pieces of one set of files on several workers. None leaves it to one job."""
+        return None
+
     def days_are_apart(self, tally: Tally) -> bool:
         """Whether no unit spans two days, so that each day can be counted and cached alone."""
         return False

@@ -17,7 +17,7 @@ from pr_metrics.datasets.dealt_labels import with_dealt_labels
 from pr_metrics.datasets.inputs import Inputs
 from pr_metrics.datasets.parts import in_shares, make_parts
 from pr_metrics.plumbing.arrays import Array
-from pr_metrics.plumbing.jobs import Job, Runner
+from pr_metrics.plumbing.jobs import Job, Runner, Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.store.cache import Cache, with_entry
 from pr_metrics.tally.tables import Tally, counts_in, merge, models_in, of_model
@@ -44,7 +44,8 @@ def count_files(
         keeping = partial(replace, keep_in=keep_in, keeps_rows=counter.passes_read_rows(plan))
         parts = [keeping(part) for part in make_parts([*unread.values()], inputs)]
         with with_dealt_labels(inputs, parts, runner) as parts:
-            for paths, tally in _counted(counter, plan, parts, cache, runner):
+            apart = _counted_apart(inputs, parts, runner)
+            for paths, tally in apart or _counted(counter, plan, parts, cache, runner):
                 advance(len(paths))
                 yield cache.with_files_stored(paths, tally)
 
@@ -52,6 +53,18 @@ def count_files(
     if len(set(inputs.sets.values())) != 1:
         cache.store_merged(tally)
     return tally, set(unread)
+
+
+def _counted_apart(
+    inputs: Inputs, parts: Sequence[Part], runner: Runner
+) -> list[tuple[list[str], Tally]]:
+    """Let the task share a single set of files out, which would leave a cluster idle."""
+    if not inputs.sets or len(parts) != 1 or (count := runner.processes()) < 2:
+        return []
+    pieces = make_parts(parts[0].sources, replace(inputs, sets={}))
+    workers = Workers(f"count {inputs.plan.dataset}", runner, count)
+    tally = inputs.task.counter.count_apart(inputs.plan, pieces, workers)
+    return [] if tally is None else [(_paths(parts), merge([tally], keep_files=True))]
 
 
 def _counted(

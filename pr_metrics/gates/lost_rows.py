@@ -86,12 +86,11 @@ def _as_errors(gate: Gate, measures: Measures, lacking: Tally) -> Measures:
         plan = plan.replace(classes=tuple(dict.fromkeys([*(plan.classes or ()), *_classes(lost)])))
     if not (gate.class_ or "abstained" in gate.entry.hits):
         lost = _with_one_wrong_class(lost, plan.classes or ())
-    # Tables that add up hold the lost rows alone. The others were made from all rows again.
+    # Tables that add up hold the lost rows alone. The others were made again, with them.
     added = {name: table for name, table in lost.items() if declaration(name).merge == "sum"}
     return measures.measurer.measure(
         plan,
-        own
-        | lost
+        measures.measurer.with_lost(own, lost)
         | stack(
             [
                 {n: t for n, t in own.items() if declaration(n).merge == "sum"},

@@ -90,6 +90,10 @@ class TaskMeasurer(ABC):
     def thresholds(self, plan: Plan, tally: Tally) -> Array:
         """The configured thresholds in rising order, or the distinct scores for `all`."""
 
+    def with_lost(self, own: Tally, lost: Tally) -> Tally:
+        """Put the tables that were made again with the lost rows in the place of their `own`."""
+        return own | lost
+
     def pool(self, tallies: Mapping[str, Tally]) -> list[Tally]:
         """Prepare the tallies of several datasets for being stacked into one."""
         return list(tallies.values())

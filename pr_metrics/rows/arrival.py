@@ -1,6 +1,6 @@
 """Reads a part's rows, keeps those within the window, and splits them by model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -34,6 +34,8 @@ FILES = file_table("files", rows=pl.Int64, low=pl.Int64, high=pl.Int64)
 # Whether each of a file's columns of scores is Float32. Such a 0.7 lies below that of Float64.
 PRECISIONS = file_table("precisions", model=pl.String, column=pl.String, is_narrow=pl.Boolean)
 
+RowFilter = Callable[[Plan, pl.DataFrame], pl.DataFrame]
+
 
 @dataclass(frozen=True)
 class Part:
@@ -53,6 +55,8 @@ class Part:
     """Under `labelled`: what the passes multiply the weights of each kind of rows by."""
     kept: Mapping[str, set[str]] | None = field(default=None, compare=False)
     """The pieces in that folder that stand in for the files, each with the files it serves for."""
+    only: RowFilter | None = None
+    """Chooses the part's own rows, where other parts read the same files."""
 
 
 def model_batches(
@@ -65,7 +69,9 @@ def model_batches(
         wanted = replace(wanted, columns=(*wanted.columns, time), optional=wanted.optional | {time})
     for batch in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
         try:
-            frame = _in_one_precision(within_window(batch, plan, notes), plan, notes)
+            if not (frame := part.only(plan, batch) if part.only else batch).height:
+                continue
+            frame = _in_one_precision(within_window(frame, plan, notes), plan, notes)
             if time:
                 frame = _with_any_day(frame, part, time, plan)
                 frame = frame.drop(time, strict=False) if is_extra else frame

@@ -79,3 +79,27 @@ def test_days_that_depend_on_each_other_give_the_same(tmp_path, has_truth, resul
     assert_same_reports(by_day, as_one, TABLES)
     counts = [one.validation.select("message", "failures").rows() for one in (by_day, as_one)]
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("lost_on", "query", "limit", "passes"),
+    [(1, 100, 0.7, False), (0, 0, 0.55, True), (1, 0, 0.7, False)],
+    ids=["a strong day", "a weak day", "a query of another day"],
+)
+def test_a_lost_result_is_an_error_among_the_queries_of_all_days(
+    tmp_path, lost_on, query, limit, passes
+):
+    """The first result is right in 9 of 12 queries, and in 8 if the lost one came first."""
+    for number, right in enumerate([3, 6]):
+        is_right = pl.col("query") % 100 < right
+        log = rankings(number).with_columns(
+            score=1 - pl.col("item") / 10, grade=(is_right & (pl.col("item") == 0)).cast(int)
+        )
+        lost = log.head(number == lost_on).with_columns(query=query, item=9, score=None, grade=0)
+        log = pl.concat([log, lost], how="vertical_relaxed").with_columns(market=pl.lit("de"))
+        deliver(tmp_path, number, log)
+    gate = {"metric": "precision", "k": 1, "min": limit}
+    keys = {"gates": [gate], "on_invalid": {"set_aside": 0.1}}
+    for output in ("out", None):
+        result = night(tmp_path, 1, False, output, **keys)
+        assert (result.passed, result.gates["value"].to_list()) == (passes, [0.75])

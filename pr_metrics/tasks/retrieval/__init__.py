@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -15,24 +16,24 @@ from pr_metrics.config.plan import Plan
 from pr_metrics.config.resolve import columns_of
 from pr_metrics.config.task_rules import TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
 from pr_metrics.count.counter import TaskCounter
-from pr_metrics.count.ledger import LEDGER
 from pr_metrics.count.mistakes import rows_of
 from pr_metrics.formulas.catalog import Metric
 from pr_metrics.formulas.targets import Target
 from pr_metrics.metrics.measures import Measures, TaskMeasurer
 from pr_metrics.plumbing.arrays import Array
+from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.reader import TaskReader
 from pr_metrics.sources.batches import Wanted
 from pr_metrics.sources.source import Source
-from pr_metrics.tally.tables import Tally, as_lost
+from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.tasks.retrieval import searched
 from pr_metrics.tasks.retrieval.measures import QueryMeasures, thresholds_of
-from pr_metrics.tasks.retrieval.queries import as_text
+from pr_metrics.tasks.retrieval.queries import QUERY, as_text
 from pr_metrics.tasks.retrieval.query_table import AVERAGES
-from pr_metrics.tasks.retrieval.ranking import MET, rank_queries
+from pr_metrics.tasks.retrieval.ranking import rank_queries, were_apart
+from pr_metrics.tasks.retrieval.shares import rank_on_workers
 from pr_metrics.tasks.task import Task
 
 _SPEC = TaskSpec(
@@ -96,11 +97,13 @@ class RetrievalReader(TaskReader):
 
 class RetrievalCounter(TaskCounter):
     def count(self, plan: Plan, part: Part, by_file: bool) -> Tally:
-        tally = rank_queries(plan, part)
-        if (LEDGER.of(tally)["fate"] == "lost").any():
-            # Made-up scores lie beyond 0 to 1, which retrieval allows.
-            tally |= as_lost(rank_queries(plan, replace(part, with_lost=True)))
-        return tally
+        # A batch must not join the files of two models.
+        sources = sorted(part.sources, key=lambda one: (one.model or "", one.path))
+        of_models = (tuple(files) for _, files in groupby(sources, key=lambda one: one.model))
+        return rank_queries(plan, [replace(part, sources=files) for files in of_models])
+
+    def count_apart(self, plan: Plan, pieces: Sequence[Part], workers: Workers) -> Tally | None:
+        return rank_on_workers(plan, pieces, workers)
 
     def look_up(
         self,
@@ -117,8 +120,7 @@ class RetrievalCounter(TaskCounter):
         return mistakes.with_columns(id=as_text(rows[name]))
 
     def days_are_apart(self, tally: Tally) -> bool:
-        met = MET.of(tally)
-        return met["models"].n_unique() == 1 and not met["query"].is_duplicated().any()
+        return were_apart(tally)
 
 
 class RetrievalMeasurer(TaskMeasurer):
@@ -140,6 +142,11 @@ class RetrievalMeasurer(TaskMeasurer):
 
     def thresholds(self, plan: Plan, tally: Tally) -> Array:
         return thresholds_of(plan, tally)
+
+    def with_lost(self, own: Tally, lost: Tally) -> Tally:
+        # Only the parts that lost a result were ranked again, so the other queries stay.
+        is_other = ~pl.col(QUERY).is_in(lost["queries"][QUERY].implode())
+        return own | stack([{name: own[name].filter(is_other) for name in lost.keys() & own}, lost])
 
     def pool(self, tallies: Mapping[str, Tally]) -> list[Tally]:
         # Equal ids in different datasets are different queries.

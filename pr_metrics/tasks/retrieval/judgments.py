@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from pr_metrics.count.outputs import NULL_CELLS
 from pr_metrics.errors import shareable
 from pr_metrics.plumbing.arrays import Array, spans
 from pr_metrics.plumbing.sorting import has_repeat
+from pr_metrics.rows.arrival import RowFilter
 from pr_metrics.rows.convert import Converter, as_written
 from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.reader import TaskReader
@@ -61,11 +63,13 @@ def grades_of(labels: pl.Series) -> Array:
     return as_written(to_number(labels).to_numpy())
 
 
-def load_judgments(plan: Plan, reader: TaskReader, queries: Queries, notes: Notes) -> Judgments:
+def load_judgments(
+    plan: Plan, reader: TaskReader, queries: Queries, notes: Notes, only: RowFilter | None
+) -> Judgments:
     """Read the files of `notes`, and number the judged queries before any other."""
     plan = plan_of_truth(plan, notes.sources)
     frames = []
-    for frame, _ in read_truth(plan, reader, notes, _check_grades):
+    for frame, _ in read_truth(plan, reader, notes, _check_grades, only and partial(only, plan)):
         with notes.refusing(frame):
             frames.append(_plain(frame, plan))
     if not frames:

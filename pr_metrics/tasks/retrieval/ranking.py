@@ -6,6 +6,7 @@ Every model has every judged query. A query's numbers are final, so these tables
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ import polars as pl
 from pr_metrics.columns.headers import ROW
 from pr_metrics.config.limits import enforce
 from pr_metrics.config.plan import Plan
+from pr_metrics.count.ledger import LEDGER
 from pr_metrics.count.mistakes import MISTAKES
 from pr_metrics.errors import shareable
 from pr_metrics.plumbing.arrays import Array
@@ -22,7 +24,7 @@ from pr_metrics.rows.findings import EXAMPLES, has_errors, shown
 from pr_metrics.rows.notes import Notes
 from pr_metrics.sources.batches import FILE
 from pr_metrics.sources.source import Source
-from pr_metrics.tally.tables import MODEL_AND_SLICE, Table, Tally, stack
+from pr_metrics.tally.tables import MODEL_AND_SLICE, Table, Tally, as_lost, stack
 from pr_metrics.tasks.retrieval.gather import ScatteredError, as_they_come, pieces, sorted_by_query
 from pr_metrics.tasks.retrieval.judgments import Judgments, load_judgments, report_repeated_items
 from pr_metrics.tasks.retrieval.queries import GRADE, ITEM, QUERY, Queries
@@ -53,21 +55,36 @@ Table(
 MET = Table("queries_met", {QUERY: pl.UInt64}, {"models": pl.String}, "stack", "files")
 
 
-def rank_queries(plan: Plan, part: Part) -> Tally:
-    """Rank every query. The part holds all files of a day, or else all that there are."""
-    sources = sorted(part.sources, key=lambda one: (one.model or "", one.path))
+def rank_queries(plan: Plan, parts: Sequence[Part]) -> Tally:
+    """Rank every query. The `parts` hold all of its results, and have one truth table."""
+    tally = _rank(plan, parts)
+    if (LEDGER.of(tally)["fate"] == "lost").any():
+        # Made-up scores lie beyond 0 to 1, which retrieval allows.
+        again = _rank(plan, [replace(part, with_lost=True) for part in parts])
+        tally |= as_lost(again) | {MET.name: pl.concat(map(MET.of, (tally, again))).unique()}
+    return tally
+
+
+def were_apart(tally: Tally) -> bool:
+    """Tell whether queries that were ranked in several goes have the numbers of a single go."""
+    met = MET.of(tally)
+    return met["models"].n_unique() == 1 and not met[QUERY].is_duplicated().any()
+
+
+def _rank(plan: Plan, parts: Sequence[Part]) -> Tally:
+    part, sources = parts[0], [source for part in parts for source in part.sources]
     queries, judgments, of_truth = Queries(plan), None, {}
     if truth := part.truth:
         truth_notes = Notes(truth.sources)
-        judgments = load_judgments(plan, part.reader, queries, truth_notes)
+        judgments = load_judgments(plan, part.reader, queries, truth_notes, part.only)
         if has_errors((of_truth := truth_notes.tally()).get("findings")):
             return of_truth
     for gather in (as_they_come, partial(sorted_by_query, memory_mb=plan.limits.memory_mb)):
         notes, results = (
             Notes(sources),
-            Results(plan, part.reader, queries, judgments, part.with_lost),
+            Results(plan, queries, judgments, part.with_lost),
         )
-        with suppress(ScatteredError), closing(gather(results.read(sources))) as buckets:
+        with suppress(ScatteredError), closing(gather(results.read(parts))) as buckets:
             sums = _ranked(buckets, results.groups, queries, judgments, plan, notes)
             break
     tables = _completed(sums, queries, judgments, plan, notes) if "queries" in sums else {}
@@ -90,12 +107,16 @@ def _results_of_worst(sums: Tally, queries: Queries, sources: Sequence[Source]) 
     whole = sums["query_ranks"].filter(pl.col("k").is_null()).join(listed, ["model", QUERY], "semi")
     whole = whole.join(judged, on=[key for key in ("model", QUERY) if key in judged])
     names = queries.names()
-    whole = whole.with_columns(names.gather(whole[QUERY]).alias("class"))
-    worst = whole.sort(pl.col("precisions") / pl.col("relevant"), "class")
-    worst = worst.filter(pl.int_range(pl.len()).over("model") < _QUERIES_SHOWN)
+    worst = worst_queries(whole.with_columns(names.gather(whole[QUERY]).alias("class")))
     listed = listed.join(worst.select("model", QUERY, "class"), ["model", QUERY])
     files = pl.Series("file", [source.path for source in sources])
     return listed.with_columns(files.gather(listed[FILE])).drop(QUERY, FILE)
+
+
+def worst_queries(whole: pl.DataFrame) -> pl.DataFrame:
+    """Keep each model's queries with the lowest average precision. `class` has their names."""
+    worst = whole.sort(pl.col("precisions") / pl.col("relevant"), "class")
+    return worst.filter(pl.int_range(pl.len()).over("model") < _QUERIES_SHOWN)
 
 
 def _ranked(

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -30,7 +29,6 @@ from pr_metrics.rows.truth_table import untyped_columns
 from pr_metrics.rows.wanted import wanted_predictions
 from pr_metrics.schemas.predictions import Rules
 from pr_metrics.sources.batches import FILE, Wanted
-from pr_metrics.sources.files import Source
 from pr_metrics.tally.thresholds import direction
 from pr_metrics.tasks.retrieval.judgments import (
     Judgments,
@@ -68,7 +66,6 @@ class Results:
     def __init__(
         self,
         plan: Plan,
-        reader: TaskReader,
         queries: Queries,
         judgments: Judgments | None,
         with_lost: bool,
@@ -77,23 +74,20 @@ class Results:
             # That column of the user's schema is checked on the judgments.
             plan = plan.replace(user_schema=plan.user_schema.remove_columns([plan.columns.label]))
         self._plan, self._queries, self._judgments = plan, queries, judgments
-        self._reader = reader
         self.groups: list[tuple[str, ...]] = []
         self.all_notes: list[Notes] = []
         self.ledgers: list[Ledger] = []
         self._with_lost = with_lost
 
-    def read(self, sources: Sequence[Source]) -> Iterator[pl.DataFrame]:
+    def read(self, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
         """Query, item, GROUP, FILE, ROW, each model's scores, and the grade where it is here."""
         first_file = 0
-        # A batch must not join the files of two models.
-        for _, files in groupby(sources, key=lambda source: source.model):
-            part = Part(self._reader, tuple(files))
+        for part in parts:
             self.ledgers.append(ledger := Ledger(self._plan, part, by_file=False))
             self.all_notes.append(
                 notes := Notes(part.sources, self._plan.set_aside, self._left_out(ledger))
             )
-            for model, frame in model_batches(self._plan, part, self._wanted(), notes):
+            for model, frame in model_batches(self._plan, part, self._wanted(part.reader), notes):
                 try:
                     if (rows := self._checked(frame, model, notes)) is not None:
                         yield rows.with_columns(pl.col(FILE) + first_file) if first_file else rows
@@ -101,8 +95,8 @@ class Results:
                     notes.refuse_batch(frame, error)
             first_file += len(part.sources)
 
-    def _wanted(self) -> Wanted:
-        wanted, columns = wanted_predictions(self._plan, self._reader), self._plan.columns
+    def _wanted(self, reader: TaskReader) -> Wanted:
+        wanted, columns = wanted_predictions(self._plan, reader), self._plan.columns
         if not self._judgments:
             return replace(wanted, numeric=wanted.numeric | {columns.label or ""})
         scores = [model.score for model in (*self._plan.models.values(), self._plan.default_model)]

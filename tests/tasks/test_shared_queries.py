@@ -1,0 +1,125 @@
+"""On a cluster each query is ranked by one worker, wherever its results lie."""
+
+import numpy as np
+import polars as pl
+import pytest
+import pytrec_eval
+from cases import assert_same_reports, evaluate, findings, write
+
+from pr_metrics.tasks.retrieval import results, shares
+
+TABLES = ("metrics", "summary", "coverage")
+QUERIES = 150
+
+
+def deliver(folder, is_scattered=False, spoil=lambda run: run):
+    """Some queries have no judgments, some no results, and many scores tie."""
+    random, size = np.random.default_rng(0), QUERIES * 8
+    run = pl.DataFrame(
+        {
+            "query": np.repeat(np.arange(QUERIES), 8),
+            "item": np.tile(np.arange(8), QUERIES),
+            "score": random.integers(0, 6, size) / 10,
+        }
+    )
+    judged = run.select(pl.col("query") + 10, "item", grade=random.integers(0, 3, size))
+    judged = judged.with_columns(market=pl.col("query") % 3)
+    write(folder / "judged.parquet", judged)
+    run = spoil(run.sample(fraction=1, shuffle=True, seed=0) if is_scattered else run)
+    for number, piece in enumerate(run.iter_slices(203)):
+        write(folder / f"run/{number}.{'csv' if number % 2 else 'parquet'}", piece)
+    return run, judged
+
+
+def settings(folder):
+    return {
+        "task": "retrieval",
+        "datasets": {
+            "data": {"path": str(folder / "run/*"), "truth": str(folder / "judged.parquet")}
+        },
+        "columns": {"query": "query", "item": "item", "score": "score", "label": "grade"},
+        "slices": ["market"],
+        "metrics": ["average_precision"],
+    }
+
+
+@pytest.fixture
+def pieces_read(monkeypatch):
+    """Has, for each go of ranking, the number of pieces that it read."""
+    counts, read = [], results.Results.read
+    monkeypatch.setattr(
+        results.Results, "read", lambda own, parts: counts.append(len(parts)) or read(own, parts)
+    )
+    return counts
+
+
+def by_query(table, column):
+    return {
+        str(query): {str(item): value for item, value in own["item", column].rows()}
+        for (query,), own in table.group_by("query")
+    }
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_workers_give_the_numbers_of_trec_eval(tmp_path, request, pieces_read, is_scattered):
+    run, judged = deliver(tmp_path, is_scattered)
+    alone = evaluate(None, **settings(tmp_path))
+    jobs = request.getfixturevalue("three_workers")
+    pieces_read.clear()
+    result = evaluate(None, output=tmp_path / "out", **settings(tmp_path))
+    assert "count data 3/3" in jobs and "count data 1/1" not in jobs
+    assert is_scattered or max(pieces_read) <= 4
+    evaluator = pytrec_eval.RelevanceEvaluator(by_query(judged, "grade"), {"map"})
+    expected = sum(own["map"] for own in evaluator.evaluate(by_query(run, "score")).values())
+    found = result.summary.filter(slice="overall", average="macro")["average_precision"]
+    assert found.item() == pytest.approx(expected / QUERIES, abs=1e-12)
+    assert_same_reports(result, alone, TABLES)
+    counts = [one.validation["message", "failures"].rows() for one in (result, alone)]
+    assert counts[0] == counts[1]
+    assert result.results["query"].n_unique() == 100
+    assert set(result.results["query"]) == set(alone.results["query"])
+    assert evaluate(None, output=tmp_path / "out", **settings(tmp_path)).manifest["files_read"] == 0
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda run: pl.concat([run, run.head(1)]),
+        lambda run: run.with_columns(run["query"].scatter(700, None)),
+    ],
+    ids=["repeated", "null"],
+)
+def test_faults_are_named_as_on_one_machine(tmp_path, request, spoil):
+    deliver(tmp_path, spoil=spoil)
+    alone = findings(None, **settings(tmp_path))
+    request.getfixturevalue("three_workers")
+    assert findings(None, **settings(tmp_path)).equals(alone)
+
+
+def test_a_file_that_cannot_be_read_is_never_passed_over(tmp_path, three_workers):
+    deliver(tmp_path)
+    (tmp_path / "run/2.parquet").write_bytes(b"PAR1 cut short")
+    assert str(tmp_path / "run/2.parquet") in findings(None, **settings(tmp_path))["file"]
+
+
+def test_a_lost_result_is_an_error_among_the_queries_of_all_workers(tmp_path, request):
+    lost = pl.DataFrame({"query": [149], "item": [99], "score": [None]})
+    deliver(tmp_path, spoil=lambda run: pl.concat([run, lost], how="vertical_relaxed"))
+    gate = {"metric": "average_precision", "min": 0}
+    keys = settings(tmp_path) | {"on_invalid": {"set_aside": 0.1}}
+    value = evaluate(None, gates=[gate], **keys).gates["value"].item()
+    keys["gates"] = [gate | {"min": value - 1e-6}]
+    alone = evaluate(None, **keys).gates
+    request.getfixturevalue("three_workers")
+    assert "With those as errors" in alone["reason"].item()
+    assert evaluate(None, **keys).gates["reason"].equals(alone["reason"])
+
+
+def test_rows_that_no_worker_took_are_counted_by_one_job(tmp_path, three_workers, monkeypatch):
+    deliver(tmp_path)
+    rows_of, whole = shares._rows_of, evaluate(None, **settings(tmp_path))
+    three_workers.clear()
+    monkeypatch.setattr(shares, "_rows_of", lambda *given: rows_of(*given).slice(1))
+    result = evaluate(None, **settings(tmp_path))
+    assert "count data 1/1" in three_workers
+    assert_same_reports(result, whole, TABLES)
