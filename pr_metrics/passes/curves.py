@@ -22,14 +22,23 @@ from pr_metrics.passes.area_terms import AreaTerms
 from pr_metrics.passes.curve_numbers import CurveNumbers, View
 from pr_metrics.passes.sharing import Arranged, BatchSource, Sharing
 from pr_metrics.passes.slicing import SLICES, SliceNumbers, own_numbers
-from pr_metrics.passes.sweep import Areas, new_state, sweep
+from pr_metrics.passes.sweep import Areas, add_tie, new_state, sweep
 from pr_metrics.passes.units import MODEL, spreads_of_ratios, units_of
 from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order, key_of_scores
 from pr_metrics.rows.convert import Rows
+from pr_metrics.storage.blocks import Columns
 from pr_metrics.storage.shelf import Shelf
-from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, like_ranges, stretches
+from pr_metrics.storage.sorted_rows import (
+    KEY,
+    Range,
+    SortedRows,
+    SortedRun,
+    crowded_keys,
+    like_ranges,
+    stretches,
+)
 from pr_metrics.tally.tables import MODEL_AND_SLICE, Table, Tally, stack
 from pr_metrics.tally.thresholds import oriented
 from pr_metrics.uncertainty.spreads import PAIR_SPREADS, SPREADS, by_owner
@@ -180,12 +189,15 @@ def _arrange(plan: Plan, models: Sequence[str], by_unit: bool, rows: Rows, batch
 
 
 def _weights_by_range(
-    numbering: CurveNumbers, ranges: Sequence[Sequence[Range]], runs: Sequence[SortedRun]
+    numbering: CurveNumbers,
+    ranges: Sequence[Sequence[Range]],
+    runs: Sequence[SortedRun],
+    within: Range = (None, None),
 ) -> list[Array]:
     edges = [np.array([low for low, _ in own[1:]], np.int64) for own in ranges]
     sums = [np.zeros((len(own), numbering.size, 2, 2)) for own in ranges]
     is_shared = any(map(len, edges))
-    for rows in (rows for run in runs for rows in run.read()):
+    for rows in (rows for run in runs for rows in run.read(within)):
         curves = numbering.curves_of(rows)
         for model in range(len(ranges) if is_shared else 1):
             keys = key_of_scores(rows[_OTHERS][:, model - 1]) if model else rows[KEY]
@@ -212,7 +224,7 @@ def _sweep_share(
     by_unit = SortedRows(shelf)
     empty: Any = np.zeros((0, 0, 0), precision), np.zeros(0, np.uint16), np.zeros((0, 0, 0, 0))
     no_influences, *_ = no_baseline = empty if is_paired else (None, None, None)
-    for rows in stretches(share.runs, share.within):
+    for rows, are_weighed in _with_ties_weighed(numbering, share, states):
         (keys, order), curves = in_order(rows[KEY]), numbering.curves_of(rows)
         hands_on = "unit" in rows or (is_paired and not share.model)
         found = {"origin": np.full(len(keys), share.number, np.uint16)} if hands_on else {}
@@ -222,7 +234,7 @@ def _sweep_share(
                 found[name] = np.zeros((*curves.shape, 2 - first), precision)
             of_baseline = rows.get(name), rows.get("origin"), share.offsets and share.offsets[at]
             sweep(
-                *(keys, order, curves, rows["truth"], rows.get("weight")),
+                *(keys, order, are_weighed, curves, rows["truth"], rows.get("weight")),
                 *(credit, float(tie), first, states[at], found.get(name, no_influences)),
                 *(of_baseline if share.offsets else no_baseline),
                 *(budgets if numbering.budgets and not at else (None, None)),
@@ -238,6 +250,20 @@ def _sweep_share(
     return _Swept(
         states, budgets[1].swapaxes(0, 1), [other.runs() for other in for_others], by_unit.runs()
     )
+
+
+def _with_ties_weighed(
+    numbering: CurveNumbers, share: _Share, states: Sequence[Array]
+) -> Iterator[tuple[Columns, bool]]:
+    """Yield the stretches. A score that very many rows have is read twice, first to weigh them."""
+    crowded, weighed = crowded_keys(share.runs, share.within), None
+    for rows in stretches(share.runs, share.within, split=crowded):
+        if (key := int(rows[KEY][0])) in crowded and key != weighed:
+            (sums,) = _weights_by_range(numbering, [[share.within]], share.runs, (key, key + 1))
+            weighed = key
+            for own in states:
+                add_tie(own, sums[0, ..., 0])
+        yield rows, key == weighed
 
 
 def _tables(

@@ -32,10 +32,16 @@ def new_state(totals: Array, below: Array) -> Array:
     return np.hstack([totals, below, np.zeros((len(totals), 2 + 4 * _SUMS))])
 
 
+def add_tie(states: Array, weights: Array) -> None:
+    """Enter each curve's weights by truth at the next score, whose rows are too many to hold."""
+    states[:, TIED : TIED + 2] += weights
+
+
 @loop(microseconds=12)
 def sweep(
     keys: Array,
     order: Array,
+    are_weighed: int,
     curves: Array,
     truth: Array,
     weight: Array | None,
@@ -52,10 +58,11 @@ def sweep(
 ) -> None:
     """Add rows whose sorted `keys` stand at the places `order`, each to all of its `curves`.
 
+    With `are_weighed`, they all have one score, whose weights `add_tie` has put into the `states`.
     A row's influences on the baseline came from the range `origin`, and still lack its `offsets`.
     An empty array counts as None, so that one compiled loop serves both models of a pair.
     """
-    end = 0
+    end = len(keys) if are_weighed else 0
     for at in range(len(keys)):
         if at == end:
             # All rows of one score are weighed before any of them is credited.

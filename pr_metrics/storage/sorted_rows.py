@@ -4,7 +4,7 @@ Rows are sorted a batch at a time, into runs. A run lies in memory, or in blocks
 a range, each run is gone through once, so memory holds one block of each run and one stretch.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import IO, Any, Self
@@ -26,7 +26,7 @@ Range = tuple[int | None, int | None]
 """The lowest key, and the first one beyond. None leaves that side open."""
 
 _RUN_ROWS, _STRETCH_ROWS = 2**18, 2**16
-_BLOCK_BYTES, _BLOCKS_OF_RUN = (2**15, 2**18), 32
+_BLOCK_BYTES, _BLOCKS_OF_RUN = (2**15, 2**17), 32
 """A reader holds one block of each run, so a short run has small blocks, within these limits."""
 _MARK_EVERY = 2**9
 _MOST_RUNS = 512
@@ -153,29 +153,35 @@ class SortedRows:
 
 
 def stretches(
-    runs: Sequence[SortedRun], within: Range = (None, None), rows: int = 0
+    runs: Sequence[SortedRun],
+    within: Range = (None, None),
+    rows: int = 0,
+    split: Collection[int] = (),
 ) -> Iterator[Columns]:
     """Yield the rows within a range, about `rows` at a time, with rising keys.
 
-    Equal keys are never in two stretches. Within a stretch the rows are not yet sorted.
+    Equal keys are never in two stretches, except that each key in `split` fills stretches of its
+    own. Within a stretch the rows are not yet sorted.
     """
     while len(runs) > _MOST_RUNS:
         some = (runs[at : at + _MOST_RUNS] for at in range(0, len(runs), _MOST_RUNS))
-        runs = [_merged(group, within) for group in some]
-    marks = _marks(runs, within)
-    # More runs make longer stretches, so that the cuts stay few beside the rows.
-    step = max((rows or _STRETCH_ROWS) // _MARK_EVERY, len(runs), 1)
+        runs = [_merged(group, within, split) for group in some]
+    step, after_split = _marks_in_stretch(runs, rows), {key + 1 for key in split}
+    edges = sorted({*_marks(runs, within)[step::step].tolist(), *split, *after_split})
     # A run is opened only once its first key is reached.
     unopened = sorted((run for run in runs if run.height), key=lambda run: run.marks[0])[::-1]
     heads: dict[Iterator[Columns], Columns | None] = {}
-    for edge in [*np.unique(marks[step::step]).tolist(), None]:
+    for edge in [*edges, None]:
         while unopened and (edge is None or unopened[-1].marks[0] < edge):
             reader = unopened.pop().read(within)
             heads[reader] = next(reader, None)
-        pieces = []
+        pieces, height = [], 0
         for reader, head in heads.items():
             while head and (edge is None or head[KEY][-1] < edge):
                 pieces.append(head)
+                if edge in after_split and (height := height + len(head[KEY])) > _STRETCH_ROWS:
+                    yield joined(pieces)
+                    pieces, height = [], 0
                 head = next(reader, None)
             if head and (stop := head[KEY].searchsorted(edge)):
                 pieces.append(_cut(head, None, stop))
@@ -185,6 +191,17 @@ def stretches(
             # Popped, so that neither the pieces nor their copy is held while the caller works.
             pieces[:] = [joined(pieces)]
             yield pieces.pop()
+
+
+def crowded_keys(runs: Sequence[SortedRun], within: Range) -> set[int]:
+    """Find the keys that have more rows than a stretch should hold."""
+    keys, counts = np.unique(_marks(runs, within), return_counts=True)
+    return set(keys[counts > 2 * _marks_in_stretch(runs)].tolist())
+
+
+def _marks_in_stretch(runs: Sequence[SortedRun], rows: int = 0) -> int:
+    """More runs make longer stretches, so that the cuts stay few beside the rows."""
+    return max((rows or _STRETCH_ROWS) // _MARK_EVERY, min(len(runs), _MOST_RUNS), 1)
 
 
 def like_ranges(marks: Array, count: int) -> list[Range]:
@@ -213,10 +230,10 @@ def joined(pieces: Sequence[Columns]) -> Columns:
     }
 
 
-def _merged(runs: Sequence[SortedRun], within: Range) -> SortedRun:
+def _merged(runs: Sequence[SortedRun], within: Range, split: Collection[int]) -> SortedRun:
     """Make one spilled run of many. Its stretches keep their own layouts, so they are chained."""
     shelf = Shelf(0)
-    parts = [shelf.put(SortedRun.of(rows)) for rows in stretches(runs, within)]
+    parts = [shelf.put(SortedRun.of(rows)) for rows in stretches(runs, within, split=split)]
     return _Chain({}, sum(part.height for part in parts), _marks(parts, within), parts=parts)
 
 

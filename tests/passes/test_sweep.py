@@ -7,7 +7,7 @@ from cases import assert_same_reports, evaluate, row
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pr_metrics.formulas.catalog import metric
-from pr_metrics.passes import sweep
+from pr_metrics.passes import curves, sweep
 from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.plumbing.sorting import in_order, key_of_scores
 
@@ -34,7 +34,7 @@ def test_two_ranges_give_the_area_and_each_rows_influence(name, own, outside, bo
     for number, state in enumerate(swept):
         at = np.flatnonzero(share == number)
         keys, order = in_order(key_of_scores(SCORES[at]))
-        rows = keys, at[order].astype(np.uint32), np.zeros((60, 1), np.int32), TRUTH, WEIGHT
+        rows = keys, at[order].astype(np.uint32), 0, np.zeros((60, 1), np.int32), TRUTH, WEIGHT
         sweep.sweep(*rows, area.credit, float(area.tie), 0, state, influences, *[None] * 5)
     areas = sweep.Areas.of(area, swept, weights, squares)
 
@@ -72,3 +72,33 @@ def test_five_shares_in_either_way_give_what_one_gives(more, both_ways, monkeypa
     monkeypatch.setattr("pr_metrics.passes.curves._SAMPLED", 3)
     monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 2)
     assert_same_reports(evaluate(table, **keys), whole, ("metrics", "summary", "comparison"))
+
+
+@pytest.mark.parametrize("more", [{}, {"group": "user"}, {"weight": "w"}])
+def test_a_score_that_most_rows_have_is_swept_in_pieces(more, both_ways, monkeypatch):
+    random, number = np.random.default_rng(1), np.arange(400)
+    label, weight = random.integers(0, 2, 400), random.integers(0, 4, 400)
+    old, new = ((random.normal(0.3 * label, 0.6)).clip(0, 1) for _ in range(2))
+    table = pl.DataFrame(
+        {"label": label, "old": old, "new": new, "w": weight, "user": number // 2, "g": number % 3}
+    )
+    keys = {
+        "columns": {"label": "label"} | more,
+        "models": {"old": {"score": "old"}, "new": {"score": "new"}},
+        "baseline": "old",
+        "slices": ["g"],
+        "metrics": ["average_precision", "roc_auc"],
+    } | ({} if more else {"ranks": [20, 350]})
+    whole, lengths = evaluate(table, **keys), []
+    for name, size in {"_STRETCH_ROWS": 8, "_MARK_EVERY": 2}.items():
+        monkeypatch.setattr(f"pr_metrics.storage.sorted_rows.{name}", size)
+    monkeypatch.setattr(
+        curves, "in_order", lambda keys: lengths.append(len(keys)) or in_order(keys)
+    )
+    result = evaluate(table, **keys)
+    assert max(lengths) < 30 < min((old == 1).sum(), (new == 0).sum())
+    assert_same_reports(result, whole, ("metrics", "summary", "comparison"))
+    found = row(result.summary.filter(model="new"), 1)
+    for name, outside in ("average_precision", average_precision_score), ("roc_auc", roc_auc_score):
+        expected = outside(label, new, sample_weight=weight if "weight" in more else None)
+        assert found[name] == pytest.approx(expected, abs=1e-12)

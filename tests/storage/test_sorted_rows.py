@@ -45,6 +45,19 @@ def test_every_row_comes_once_and_equal_keys_together(reach, memory_mb, most_run
     assert rows[FRAME]["text"].to_list() == [f"row {number}" for number in numbers]
 
 
+@pytest.mark.parametrize("most_runs", [4, 512])
+def test_a_crowded_key_fills_stretches_of_its_own(most_runs, monkeypatch):
+    monkeypatch.setattr(sorted_rows, "_MOST_RUNS", most_runs)
+    given, shelf = np.random.default_rng(0).integers(-500, 500, (6, 500)).clip(0, 300), Shelf(0)
+    runs = [shelf.put(SortedRun.of({KEY: keys})) for keys in given]
+    split = sorted_rows.crowded_keys(runs, (None, None))
+    assert split == {0, 300}
+    found = [rows[KEY] for rows in stretches(runs, split=split)]
+    assert max(map(len, found)) < 250
+    assert all(len(set(keys)) == 1 or not split & set(keys) for keys in found)
+    assert np.concatenate([*map(np.sort, found)]).tolist() == sorted(given.ravel())
+
+
 def test_each_block_is_read_once_however_many_runs_there_are(monkeypatch):
     random, shelf, reads = np.random.default_rng(0), Shelf(0), []
     runs = [shelf.put(SortedRun.of({KEY: random.integers(0, 2**40, 500)})) for _ in range(100)]
