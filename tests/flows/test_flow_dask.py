@@ -4,6 +4,7 @@ import os
 import sys
 
 import cases
+import polars as pl
 import psutil
 import pytest
 import yaml
@@ -103,6 +104,17 @@ def test_workers_match_spans_and_boxes(tmp_path, name):
     result = launch.run(str(tmp_path / "config.yaml"), output=str(tmp_path / "out"))
     tables = ("metrics", "summary", "mistakes", "errors", "gates")
     cases.assert_same_reports(result, pr_metrics.evaluate(example), tables)
+
+
+@pytest.mark.slow
+def test_workers_share_the_queries_of_a_run(tmp_path):
+    rows = log(2000, 0).with_columns(query=pl.int_range(2000) // 30, item=pl.int_range(2000))
+    for number, piece in enumerate(rows.iter_slices(500)):
+        cases.write(tmp_path / f"run/{number}.parquet", piece)
+    content = {"task": "retrieval", "datasets": {"d": "run"}, "cache": {"enabled": False}}
+    content |= {"columns": {name: name for name in ("query", "item", "label", "score")}}
+    config = cases.save(tmp_path, content | {"dask": {"workers": 2}})
+    cases.assert_same_reports(launch.run(config), pr_metrics.evaluate(config), ("metrics",))
 
 
 @pytest.mark.slow

@@ -26,6 +26,12 @@ def as_text(ids: pl.Series) -> pl.Series:
     return ids if ids.dtype == pl.String else as_ids(ids).cast(pl.String)
 
 
+def runs_of(ids: pl.Series) -> pl.DataFrame:
+    """List each run of one query, with its `rows`. A query's rows mostly stand together."""
+    runs = (ids if ids.dtype.is_integer() else as_text(ids)).rle().struct.unnest()
+    return pl.DataFrame({QUERY: runs["value"], "rows": runs["len"]})
+
+
 class Queries:
     """Numbers rise from 0 as queries are met."""
 
@@ -44,12 +50,11 @@ class Queries:
         return pl.Series(QUERY, list(self._numbers), pl.String)
 
     def number(self, ids: pl.Series) -> Array:
-        # A query's rows mostly stand together, so one of each run is looked up.
-        runs = (ids if ids.dtype.is_integer() else as_text(ids)).rle().struct.unnest()
-        distinct = runs["value"].unique(maintain_order=True)
+        runs = runs_of(ids)
+        distinct = runs[QUERY].unique(maintain_order=True)
         known = pl.Series(_numbered(distinct.cast(pl.String), self._numbers))
-        numbers = runs["value"].replace_strict(distinct, known)
-        return np.repeat(numbers.to_numpy(), runs["len"].to_numpy())
+        numbers = runs[QUERY].replace_strict(distinct, known)
+        return np.repeat(numbers.to_numpy(), runs["rows"].to_numpy())
 
     def place(
         self, frame: pl.DataFrame, numbers: Array, columns: Mapping[str, Coded], notes: Notes

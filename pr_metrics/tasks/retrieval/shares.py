@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from pr_metrics.config.plan import Plan
@@ -19,7 +20,7 @@ from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.wanted import wanted_predictions
 from pr_metrics.sources.batches import read_batches
 from pr_metrics.tally.tables import Tally, stack
-from pr_metrics.tasks.retrieval.queries import QUERY, as_text
+from pr_metrics.tasks.retrieval.queries import QUERY, runs_of
 from pr_metrics.tasks.retrieval.ranking import rank_queries, were_apart, worst_queries
 
 _PIECE, _WORKER = "piece", "worker"
@@ -64,7 +65,7 @@ def _queries_in(plan: Plan, pieces: Sequence[tuple[int, Part]]) -> list[pl.DataF
         counts = [pl.DataFrame(schema={QUERY: pl.String, "rows": pl.UInt32})]
         for frame in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
             with notes.refusing(frame):
-                counts.append(as_text(frame[name]).alias(QUERY).value_counts(name="rows"))
+                counts.append(runs_of(frame[name]).cast({QUERY: pl.String}))
         table = pl.concat(counts).group_by(QUERY).agg(pl.col("rows").cast(pl.Int64).sum())
         table = table.clear(1) if notes.findings else table
         found.append(table.with_columns(pl.lit(number).alias(_PIECE)))
@@ -72,8 +73,9 @@ def _queries_in(plan: Plan, pieces: Sequence[tuple[int, Part]]) -> list[pl.DataF
 
 
 def _rows_of(queries: pl.Series, all_but: bool, plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
-    is_named = as_text(frame[plan.columns.query or ""]).is_in(queries.implode(), nulls_equal=True)
-    return frame.filter(is_named != all_but)
+    runs = runs_of(frame[plan.columns.query or ""])
+    is_own = runs[QUERY].cast(pl.String).is_in(queries.implode(), nulls_equal=True) != all_but
+    return frame if is_own.all() else frame.filter(np.repeat(is_own.to_numpy(), runs["rows"]))
 
 
 def _with_only_the_worst(tally: Tally) -> Tally:
