@@ -49,6 +49,9 @@ class Bench:
             partial.mkdir(parents=True)
             write(partial)
             partial.rename(folder)
+            if not self.tiny and hasattr(os, "sync"):
+                # Otherwise the first side would wait while the table goes to the disk.
+                os.sync()
         return folder
 
     def measure(self, *sides, repeats=None):
