@@ -32,6 +32,12 @@ def ids_like(column: pl.Series, other: pl.Series) -> pl.Series:
     return _as_numbers(ids) if other.dtype == pl.Int64 else ids.cast(pl.String)
 
 
+def runs_of(column: pl.Series) -> pl.DataFrame:
+    """List each run of one `id` with its `rows`. A query's or an image's mostly stand together."""
+    runs = (column if column.dtype.is_integer() else _as_text(column)).rle().struct.unnest()
+    return pl.DataFrame({"id": runs["value"], "rows": runs["len"]})
+
+
 def same_kind(frames: Sequence[pl.DataFrame], name: str) -> list[pl.DataFrame]:
     if all(frame.schema[name] == pl.Int64 for frame in frames):
         return list(frames)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -46,8 +46,13 @@ class TaskCounter(ABC):
     def count(self, plan: Plan, part: Part, by_file: bool) -> Tally:
         """Validate and count a part. With `by_file`, each table keeps a `file` column."""
 
-    def count_apart(self, plan: Plan, pieces: Sequence[Part], workers: Workers) -> Tally | None:
-        """Count the pieces of one set of files on several workers. None leaves it to one job."""
+    def count_share(self, plan: Plan, pieces: Sequence[Part]) -> Tally:
+        """Count one worker's share of a set of files. Its pieces have the same `only`."""
+        sources = tuple(dict.fromkeys(source for piece in pieces for source in piece.sources))
+        return self.count(plan, replace(pieces[0], sources=sources, span=None), False)
+
+    def join_shares(self, tallies: Sequence[Tally]) -> Tally | None:
+        """Put those shares together, or return None if one job would have counted otherwise."""
         return None
 
     def days_are_apart(self, tally: Tally) -> bool:

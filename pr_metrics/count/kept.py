@@ -8,6 +8,7 @@ they are missing or damaged.
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -29,6 +30,7 @@ from pr_metrics.rows.notes import Notes, file_table
 from pr_metrics.rows.repeats import HASH, hashed_keys, keys_to_check
 from pr_metrics.rows.row_frames import from_frame, to_frame
 from pr_metrics.sources.batches import FILE
+from pr_metrics.storage.deleting import delete_files
 from pr_metrics.tally.bundle import hash_in_use
 from pr_metrics.tally.tables import Tally
 
@@ -104,6 +106,13 @@ def _searched(rows: Rows, plan: Plan) -> dict[str, Coded]:
 def is_within_reach(folder: str) -> bool:
     """A worker on another machine must not make a local folder that nobody else can see."""
     return storage.is_remote(folder) or os.access(folder, os.W_OK)
+
+
+def delete_pieces(folder: str, tally: Tally) -> None:
+    """Remove the pieces of a tally that is not cached. Nothing else would remove them soon."""
+    if pieces := set(KEPT.of(tally)["piece"]):
+        with suppress(OSError):
+            delete_files(folder, folder, lambda file: file.name in pieces)
 
 
 def pieces_of_files(tally: Tally, kind: Kind) -> dict[str, list[str]]:

@@ -14,10 +14,11 @@ from pr_metrics.count.counter import TaskCounter
 from pr_metrics.count.kept import is_within_reach
 from pr_metrics.count.scores import distinct_scores
 from pr_metrics.datasets.dealt_labels import with_dealt_labels
+from pr_metrics.datasets.dealt_units import count_by_unit
 from pr_metrics.datasets.inputs import Inputs
 from pr_metrics.datasets.parts import in_shares, make_parts
 from pr_metrics.plumbing.arrays import Array
-from pr_metrics.plumbing.jobs import Job, Runner, Workers
+from pr_metrics.plumbing.jobs import Job, Runner
 from pr_metrics.rows.arrival import Part
 from pr_metrics.store.cache import Cache, with_entry
 from pr_metrics.tally.tables import Tally, counts_in, merge, models_in, of_model
@@ -44,8 +45,7 @@ def count_files(
         keeping = partial(replace, keep_in=keep_in, keeps_rows=counter.passes_read_rows(plan))
         parts = [keeping(part) for part in make_parts([*unread.values()], inputs)]
         with with_dealt_labels(inputs, parts, runner) as parts:
-            apart = _counted_apart(inputs, parts, runner)
-            for paths, tally in apart or _counted(counter, plan, parts, cache, runner):
+            for paths, tally in _counted(inputs, parts, cache, runner):
                 advance(len(paths))
                 yield cache.with_files_stored(paths, tally)
 
@@ -55,22 +55,16 @@ def count_files(
     return tally, set(unread)
 
 
-def _counted_apart(
-    inputs: Inputs, parts: Sequence[Part], runner: Runner
-) -> list[tuple[list[str], Tally]]:
-    """Let the task share a single set of files out, which would leave a cluster idle."""
-    if not inputs.sets or len(parts) != 1 or (count := runner.processes()) < 2:
-        return []
-    pieces = make_parts(parts[0].sources, replace(inputs, sets={}))
-    workers = Workers(f"count {inputs.plan.dataset}", runner, count)
-    tally = inputs.task.counter.count_apart(inputs.plan, pieces, workers)
-    return [] if tally is None else [(_paths(parts), merge([tally], keep_files=True))]
-
-
 def _counted(
-    counter: TaskCounter, plan: Plan, parts: Sequence[Part], cache: Cache, runner: Runner
+    inputs: Inputs, parts: Sequence[Part], cache: Cache, runner: Runner
 ) -> Iterator[tuple[list[str], Tally]]:
     """Count the parts. The pieces of one large file are yielded together, once all are done."""
+    plan, counter = inputs.plan, inputs.task.counter
+    if inputs.sets and len(parts) < runner.processes():
+        # A job for each set of files would leave workers idle.
+        dealt = [(part, count_by_unit(inputs, part, runner)) for part in parts]
+        yield from ((_paths([part]), tally) for part, tally in dealt if tally)
+        parts = [part for part, tally in dealt if not tally]
     shares = in_shares(parts, runner.slots()) if parts else []
 
     def entries(share: Sequence[Part]) -> list[str]:

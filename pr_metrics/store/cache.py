@@ -14,7 +14,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -25,7 +25,7 @@ import polars as pl
 from pr_metrics import schemas, storage
 from pr_metrics.config.model import Config
 from pr_metrics.config.plan import Needs, Plan, digest
-from pr_metrics.count.kept import KEPT
+from pr_metrics.count.kept import KEPT, delete_pieces
 from pr_metrics.count.ledger import LABELS
 from pr_metrics.count.mistakes import MISTAKES, hidden
 from pr_metrics.errors import DamagedError
@@ -64,10 +64,7 @@ def with_entry(location: str, paths: Sequence[str], tally: Tally) -> Tally:
         except OSError as error:
             is_written, failure = False, str(error)
     if not is_written:
-        # No index would name these pieces, so nothing would remove them soon.
-        pieces = set(KEPT.of(tally)["piece"])
-        with suppress(OSError):
-            delete_files(folder, folder, lambda file: file.name in pieces)
+        delete_pieces(folder, tally)
         tally = {key: table for key, table in tally.items() if key != KEPT.name}
     rows = [(path, name if is_written else None, failure) for path in paths]
     return tally | {_WRITTEN.name: pl.DataFrame(rows, _WRITTEN.schema, orient="row")}

@@ -13,15 +13,11 @@ from pr_metrics.config.messages import Problem
 from pr_metrics.config.model import Config
 from pr_metrics.config.plan import Plan
 from pr_metrics.config.resolve import columns_of
-from pr_metrics.config.task_rules import TaskRules as TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
-from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.kept import Keeper
 from pr_metrics.count.ledger import Ledger
 from pr_metrics.count.mistakes import rows_of
 from pr_metrics.formulas.catalog import Metric
-from pr_metrics.metrics.measures import TaskMeasurer as TaskMeasurer
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.findings import Findings
 from pr_metrics.rows.notes import Notes
@@ -30,7 +26,7 @@ from pr_metrics.rows.truth_table import plan_of_truth
 from pr_metrics.rows.wanted import all_models, wanted_predictions, wanted_truth
 from pr_metrics.sources.batches import Wanted, read_batches
 from pr_metrics.sources.source import Source
-from pr_metrics.tally.tables import Tally
+from pr_metrics.tally.tables import Tally, models_in, stack
 from pr_metrics.tasks.detection import masks, suspicions
 from pr_metrics.tasks.detection.areas import BoxAreas
 from pr_metrics.tasks.detection.boxes import box_names
@@ -160,6 +156,12 @@ class DetectionCounter(MatchingCounter):
 
     def count(self, plan: Plan, part: Part, by_file: bool) -> Tally:
         return super().count(plan, part, by_file=False)
+
+    def join_shares(self, tallies: Sequence[Tally]) -> Tally | None:
+        # A share may lack a model, or all true boxes, where the whole does not.
+        tally, models = stack(tallies), {tuple(models_in(own)) for own in tallies}
+        lacks_truth = "findings" in tally and "low_coverage" in tally["findings"]["check"]
+        return None if lacks_truth or len(models) > 1 else tally
 
     def matched(
         self, plan: Plan, part: Part, notes: Notes, ledger: Ledger, keeper: Keeper

@@ -22,7 +22,6 @@ from pr_metrics.formulas.catalog import Metric
 from pr_metrics.formulas.targets import Target
 from pr_metrics.metrics.measures import Measures, TaskMeasurer
 from pr_metrics.plumbing.arrays import Array
-from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.reader import TaskReader
 from pr_metrics.sources.batches import Wanted
@@ -32,8 +31,7 @@ from pr_metrics.tasks.retrieval import searched
 from pr_metrics.tasks.retrieval.measures import QueryMeasures, thresholds_of
 from pr_metrics.tasks.retrieval.queries import QUERY, as_text
 from pr_metrics.tasks.retrieval.query_table import AVERAGES
-from pr_metrics.tasks.retrieval.ranking import rank_queries, were_apart
-from pr_metrics.tasks.retrieval.shares import rank_on_workers
+from pr_metrics.tasks.retrieval.ranking import MET, rank_queries, with_only_the_worst
 from pr_metrics.tasks.task import Task
 
 _SPEC = TaskSpec(
@@ -102,8 +100,11 @@ class RetrievalCounter(TaskCounter):
         of_models = (tuple(files) for _, files in groupby(sources, key=lambda one: one.model))
         return rank_queries(plan, [replace(part, sources=files) for files in of_models])
 
-    def count_apart(self, plan: Plan, pieces: Sequence[Part], workers: Workers) -> Tally | None:
-        return rank_on_workers(plan, pieces, workers)
+    def count_share(self, plan: Plan, pieces: Sequence[Part]) -> Tally:
+        return rank_queries(plan, pieces)
+
+    def join_shares(self, tallies: Sequence[Tally]) -> Tally | None:
+        return with_only_the_worst(tally) if self.days_are_apart(tally := stack(tallies)) else None
 
     def look_up(
         self,
@@ -120,7 +121,8 @@ class RetrievalCounter(TaskCounter):
         return mistakes.with_columns(id=as_text(rows[name]))
 
     def days_are_apart(self, tally: Tally) -> bool:
-        return were_apart(tally)
+        met = MET.of(tally)
+        return met["models"].n_unique() == 1 and not met[QUERY].is_duplicated().any()
 
 
 class RetrievalMeasurer(TaskMeasurer):

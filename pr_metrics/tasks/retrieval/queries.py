@@ -7,7 +7,7 @@ import polars as pl
 
 from pr_metrics.columns.coded import Coded
 from pr_metrics.columns.headers import ROW
-from pr_metrics.columns.ids import as_ids
+from pr_metrics.columns.ids import as_ids, runs_of
 from pr_metrics.config.limits import enforce, enforce_names
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.tabulate import slice_key
@@ -24,12 +24,6 @@ _UNKNOWN = -1
 def as_text(ids: pl.Series) -> pl.Series:
     """The id 7 is one id, as a number or as text."""
     return ids if ids.dtype == pl.String else as_ids(ids).cast(pl.String)
-
-
-def runs_of(ids: pl.Series) -> pl.DataFrame:
-    """List each run of one query, with its `rows`. A query's rows mostly stand together."""
-    runs = (ids if ids.dtype.is_integer() else as_text(ids)).rle().struct.unnest()
-    return pl.DataFrame({QUERY: runs["value"], "rows": runs["len"]})
 
 
 class Queries:
@@ -51,9 +45,9 @@ class Queries:
 
     def number(self, ids: pl.Series) -> Array:
         runs = runs_of(ids)
-        distinct = runs[QUERY].unique(maintain_order=True)
+        distinct = runs["id"].unique(maintain_order=True)
         known = pl.Series(_numbered(distinct.cast(pl.String), self._numbers))
-        numbers = runs[QUERY].replace_strict(distinct, known)
+        numbers = runs["id"].replace_strict(distinct, known)
         return np.repeat(numbers.to_numpy(), runs["rows"].to_numpy())
 
     def place(

@@ -65,10 +65,14 @@ def rank_queries(plan: Plan, parts: Sequence[Part]) -> Tally:
     return tally
 
 
-def were_apart(tally: Tally) -> bool:
-    """Tell whether queries that were ranked in several goes have the numbers of a single go."""
-    met = MET.of(tally)
-    return met["models"].n_unique() == 1 and not met[QUERY].is_duplicated().any()
+def with_only_the_worst(tally: Tally) -> Tally:
+    """Keep the listed results of the worst of all queries, where each worker listed its own."""
+    if (listed := tally.get(MISTAKES.name)) is None:
+        return tally
+    keys, whole = ["model", "class"], tally["query_ranks"].filter(pl.col("k").is_null())
+    whole = whole.join(tally["queries"], ["model", "slice", QUERY]).rename({QUERY: "class"})
+    whole = whole.cast({"model": pl.String}).join(listed, keys, "semi").unique(keys)
+    return tally | {MISTAKES.name: listed.join(_worst_queries(whole), keys, "semi")}
 
 
 def _rank(plan: Plan, parts: Sequence[Part]) -> Tally:
@@ -107,13 +111,13 @@ def _results_of_worst(sums: Tally, queries: Queries, sources: Sequence[Source]) 
     whole = sums["query_ranks"].filter(pl.col("k").is_null()).join(listed, ["model", QUERY], "semi")
     whole = whole.join(judged, on=[key for key in ("model", QUERY) if key in judged])
     names = queries.names()
-    worst = worst_queries(whole.with_columns(names.gather(whole[QUERY]).alias("class")))
+    worst = _worst_queries(whole.with_columns(names.gather(whole[QUERY]).alias("class")))
     listed = listed.join(worst.select("model", QUERY, "class"), ["model", QUERY])
     files = pl.Series("file", [source.path for source in sources])
     return listed.with_columns(files.gather(listed[FILE])).drop(QUERY, FILE)
 
 
-def worst_queries(whole: pl.DataFrame) -> pl.DataFrame:
+def _worst_queries(whole: pl.DataFrame) -> pl.DataFrame:
     """Keep each model's queries with the lowest average precision. `class` has their names."""
     worst = whole.sort(pl.col("precisions") / pl.col("relevant"), "class")
     return worst.filter(pl.int_range(pl.len()).over("model") < _QUERIES_SHOWN)

@@ -1,12 +1,14 @@
-"""On a cluster each query is ranked by one worker, wherever its results lie."""
+"""On a cluster each query or image is counted by one worker, wherever its rows lie."""
 
 import numpy as np
 import polars as pl
 import pytest
 import pytrec_eval
-from cases import assert_same_reports, evaluate, findings, write
+from box_cases import as_tables, detect, pycocotools, random_coco, their_means
+from cases import assert_same_reports, evaluate, findings, row, write
 
-from pr_metrics.tasks.retrieval import results, shares
+from pr_metrics.datasets import dealt_units
+from pr_metrics.tasks.retrieval import results
 
 TABLES = ("metrics", "summary", "coverage")
 QUERIES = 150
@@ -117,9 +119,57 @@ def test_a_lost_result_is_an_error_among_the_queries_of_all_workers(tmp_path, re
 
 def test_rows_that_no_worker_took_are_counted_by_one_job(tmp_path, three_workers, monkeypatch):
     deliver(tmp_path)
-    rows_of, whole = shares._rows_of, evaluate(None, **settings(tmp_path))
+    rows_of, whole = dealt_units._rows_of, evaluate(None, **settings(tmp_path))
     three_workers.clear()
-    monkeypatch.setattr(shares, "_rows_of", lambda *given: rows_of(*given).slice(1))
+    monkeypatch.setattr(dealt_units, "_rows_of", lambda *given: rows_of(*given).slice(1))
     result = evaluate(None, **settings(tmp_path))
     assert "count data 1/1" in three_workers
     assert_same_reports(result, whole, TABLES)
+
+
+def deliver_boxes(folder, is_scattered=False, spoil=lambda boxes: boxes):
+    for model, seed in (("old", 1), ("new", 2)):
+        results, truth = random_coco(seed, truth_seed=9)
+        given, true = as_tables(results, truth)
+        # An image's own boxes keep their order, which settles ties.
+        order = pl.int_range(pl.len()).over("image") if is_scattered else "image"
+        given = spoil(given.sort(order, maintain_order=True))
+        for number, piece in enumerate(given.iter_slices(given.height // 6 + 1)):
+            write(folder / f"boxes/{model}/{number}.parquet", piece)
+    write(folder / "true.parquet", true)
+    return (str(folder / "boxes/{model}/*"), str(folder / "true.parquet")), (results, truth)
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_workers_give_the_numbers_of_pycocotools(tmp_path, request, is_scattered):
+    tables, coco = deliver_boxes(tmp_path, is_scattered)
+    keys = {"baseline": "old", "slices": ["camera", "object_size"]}
+    alone, jobs = detect(*tables, **keys), request.getfixturevalue("three_workers")
+    result = detect(*tables, **keys, output=tmp_path / "out")
+    assert jobs.count("count data 3/3") == 2 and "count data 1/1" not in jobs
+    for name, (_, expected, _) in their_means(pycocotools(*coco), 0).items():
+        found = row(result.summary.filter(model="new"), name)["coco_ap"]
+        assert found == pytest.approx(expected, abs=1e-12)
+    assert_same_reports(result, alone, (*TABLES, "comparison", "mistakes", "validation"))
+    # Another report goes over the kept rows again.
+    keys["ignore_classes"] = ["car"]
+    assert_same_reports(detect(*tables, **keys, output=tmp_path / "out"), detect(*tables, **keys))
+
+
+def test_files_of_images_without_true_boxes_raise_no_doubt(tmp_path, request):
+    def with_background(boxes):
+        return pl.concat([boxes, boxes.with_columns(pl.col("image") + 10**6)])
+
+    tables, _ = deliver_boxes(tmp_path, spoil=with_background)
+    alone, _ = detect(*tables), request.getfixturevalue("three_workers")
+    result = detect(*tables, output=tmp_path / "out")
+    assert "low_coverage" not in result.validation["check"]
+    assert_same_reports(result, alone, TABLES)
+
+
+def test_rows_that_one_worker_cannot_keep_are_counted_once(tmp_path, request, monkeypatch):
+    tables, _ = deliver_boxes(tmp_path)
+    alone, _ = detect(*tables), request.getfixturevalue("three_workers")
+    answers = iter([False])
+    monkeypatch.setattr("pr_metrics.count.kept.is_within_reach", lambda _: next(answers, True))
+    assert_same_reports(detect(*tables, output=tmp_path / "out"), alone, TABLES)
