@@ -1,6 +1,6 @@
 """Reads a part's rows, keeps those within the window, and splits them by model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -16,7 +16,7 @@ from pr_metrics.errors import UnreadableError, did_you_mean, shareable
 from pr_metrics.rows.checks import check_fields
 from pr_metrics.rows.convert import Converter
 from pr_metrics.rows.notes import Notes, file_table
-from pr_metrics.rows.reader import TaskReader
+from pr_metrics.rows.reader import RowFilter, TaskReader
 from pr_metrics.rows.truth import Truth
 from pr_metrics.rows.wanted import all_models, names_in
 from pr_metrics.schemas.predictions import Rules
@@ -33,8 +33,6 @@ _EPOCH = date(1970, 1, 1)
 FILES = file_table("files", rows=pl.Int64, low=pl.Int64, high=pl.Int64)
 # Whether each of a file's columns of scores is Float32. Such a 0.7 lies below that of Float64.
 PRECISIONS = file_table("precisions", model=pl.String, column=pl.String, is_narrow=pl.Boolean)
-
-RowFilter = Callable[[Plan, pl.DataFrame], pl.DataFrame]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The part of a task that says which columns are read, and converts them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -11,6 +13,8 @@ from pr_metrics.plumbing.arrays import Array
 from pr_metrics.rows.convert import TRUTH, Converter, Field, Output, Rows
 from pr_metrics.rows.draws import CHANCE
 from pr_metrics.sources.batches import Wanted
+
+RowFilter = Callable[[Plan, pl.DataFrame], pl.DataFrame]
 
 
 class TaskReader:

@@ -146,7 +146,9 @@ def test_workers_give_the_numbers_of_pycocotools(tmp_path, request, is_scattered
     keys = {"baseline": "old", "slices": ["camera", "object_size"]}
     alone, jobs = detect(*tables, **keys), request.getfixturevalue("three_workers")
     result = detect(*tables, **keys, output=tmp_path / "out")
-    assert jobs.count("count data 3/3") == 2 and "count data 1/1" not in jobs
+    # Each model's files are dealt out, and no job counts them again as a whole.
+    counting = [name for name in jobs if name.startswith("count data")]
+    assert counting == ["count data 1/3", "count data 2/3", "count data 3/3"] * 2
     for name, (_, expected, _) in their_means(pycocotools(*coco), 0).items():
         found = row(result.summary.filter(model="new"), name)["coco_ap"]
         assert found == pytest.approx(expected, abs=1e-12)

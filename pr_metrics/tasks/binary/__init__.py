@@ -17,10 +17,7 @@ from pr_metrics.config.messages import Problem
 from pr_metrics.config.model import Config
 from pr_metrics.config.plan import Plan, class_key
 from pr_metrics.config.resolve import setting
-from pr_metrics.config.task_rules import TaskRules as TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
-from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.decide import NEGATIVE, POSITIVE, Decision, as_sets, decide, worst_scores
 from pr_metrics.count.mistakes import find_mistakes
 from pr_metrics.count.outcomes import of_two_classes
@@ -29,15 +26,12 @@ from pr_metrics.count.part import Tables
 from pr_metrics.count.searched import SEARCHED, Outcomes, tables_of
 from pr_metrics.count.tabulate import Groups
 from pr_metrics.errors import UnreadableError, shareable
-from pr_metrics.formulas.catalog import Metric as Metric
 from pr_metrics.formulas.targets import Target
 from pr_metrics.metrics.confusion import binary_decisions
 from pr_metrics.metrics.measures import Measures
-from pr_metrics.metrics.measures import TaskMeasurer as TaskMeasurer
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.rows.convert import Converter, Output, Rows, as_written
 from pr_metrics.rows.findings import Findings
-from pr_metrics.rows.reader import TaskReader as TaskReader
 from pr_metrics.tally.slices import container
 from pr_metrics.tally.spelling import canonical
 from pr_metrics.tally.tables import Tally, stack
@@ -46,7 +40,6 @@ from pr_metrics.tasks.binary.confidence import about_confidence
 from pr_metrics.tasks.binary.flagged import about_flagged_rows
 from pr_metrics.tasks.binary.searched import from_decisions
 from pr_metrics.tasks.binary.walk import walked
-from pr_metrics.tasks.classifier import KEYS as KEYS
 from pr_metrics.tasks.classifier import SCORED_KEYS
 from pr_metrics.tasks.classifier.counter import ClassifierCounter
 from pr_metrics.tasks.classifier.measurer import ClassifierMeasurer

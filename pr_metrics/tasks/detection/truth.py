@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from pr_metrics.columns.ids import as_ids, same_kind
 from pr_metrics.columns.values import has_any, to_number
 from pr_metrics.config.plan import Plan
 from pr_metrics.errors import UnreadableError
-from pr_metrics.rows.arrival import RowFilter, within_window
+from pr_metrics.rows.arrival import within_window
 from pr_metrics.rows.convert import Converter, Field
 from pr_metrics.rows.notes import Notes
-from pr_metrics.rows.reader import TaskReader
+from pr_metrics.rows.reader import RowFilter, TaskReader
 from pr_metrics.rows.truth_table import TIME, are_current, plan_of_truth, read_truth
 from pr_metrics.schemas.predictions import VALUE, Requirement
 from pr_metrics.sources.batches import Wanted
@@ -86,12 +87,8 @@ def has_box(frame: pl.DataFrame, plan: Plan) -> pl.Series:
 def load_truth(plan: Plan, reader: TaskReader, notes: Notes, only: RowFilter | None) -> TrueBoxes:
     """Read the files of `notes`, within the window."""
     found, plan = TrueBoxes(notes.sources), plan_of_truth(plan, notes.sources)
-
-    def within(frame: pl.DataFrame) -> pl.DataFrame:
-        frame = only(plan, frame) if only else frame
-        return within_window(frame, plan, notes) if frame.height else frame
-
-    batches = list(read_truth(plan, reader, notes, _converted, within))
+    within = partial(within_window, plan=plan, notes=notes)
+    batches = list(read_truth(plan, reader, notes, _converted, within, only=only))
     # An image is revised as a whole, so its current rows are all those of its last time.
     keys = [
         frame.select(

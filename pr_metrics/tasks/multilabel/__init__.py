@@ -12,28 +12,21 @@ from pr_metrics.columns.vectors import ROWS_LOOKED_AT, are_vectors
 from pr_metrics.config.data import Model
 from pr_metrics.config.gates import Gate
 from pr_metrics.config.plan import Plan, class_key
-from pr_metrics.config.task_rules import TaskRules as TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
-from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.decide import Decision, as_sets, reached, worst_scores
 from pr_metrics.count.marks import count_marks, line_up
 from pr_metrics.count.means import RowValues
 from pr_metrics.count.part import Tables
 from pr_metrics.count.scores import count_scores, truth_of
 from pr_metrics.count.tabulate import Groups
-from pr_metrics.formulas.catalog import Metric as Metric
 from pr_metrics.metrics.classification import Classification
 from pr_metrics.metrics.measures import Measures
-from pr_metrics.metrics.measures import TaskMeasurer as TaskMeasurer
 from pr_metrics.metrics.sampled import with_sampled_labels
 from pr_metrics.rows.convert import Converter, Field, Output, Rows
 from pr_metrics.rows.findings import Findings
-from pr_metrics.rows.reader import TaskReader as TaskReader
 from pr_metrics.rows.wanted import all_models, label_columns
 from pr_metrics.sources.batches import Wanted
 from pr_metrics.tally.tables import Tally
-from pr_metrics.tasks.classifier import KEYS as KEYS
 from pr_metrics.tasks.classifier import SCORED_KEYS
 from pr_metrics.tasks.classifier.counter import ClassifierCounter
 from pr_metrics.tasks.classifier.measurer import ClassifierMeasurer

@@ -16,10 +16,7 @@ from pr_metrics.config.messages import Problem
 from pr_metrics.config.model import Config
 from pr_metrics.config.plan import Plan
 from pr_metrics.config.resolve import setting
-from pr_metrics.config.task_rules import TaskRules as TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
-from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.decide import Decision
 from pr_metrics.count.means import RowValues
 from pr_metrics.count.part import Tables
@@ -29,17 +26,14 @@ from pr_metrics.formulas.catalog import Metric
 from pr_metrics.formulas.targets import Target
 from pr_metrics.metrics.classification import Classification
 from pr_metrics.metrics.measures import Cut, Measures
-from pr_metrics.metrics.measures import TaskMeasurer as TaskMeasurer
 from pr_metrics.metrics.traffic import strata_of_ratio
 from pr_metrics.rows.convert import Converter, Output, Rows, ranges
 from pr_metrics.rows.findings import Findings
-from pr_metrics.rows.reader import TaskReader as TaskReader
 from pr_metrics.rows.wanted import all_models
 from pr_metrics.sources.batches import Wanted
 from pr_metrics.tally.tables import Tally
 from pr_metrics.tally.thresholds import interval_names
 from pr_metrics.tasks.classifier import KEYS
-from pr_metrics.tasks.classifier import SCORED_KEYS as SCORED_KEYS
 from pr_metrics.tasks.classifier.counter import ClassifierCounter
 from pr_metrics.tasks.classifier.measurer import ClassifierMeasurer
 from pr_metrics.tasks.classifier.reader import ClassifierReader

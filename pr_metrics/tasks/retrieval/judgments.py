@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -16,10 +15,9 @@ from pr_metrics.count.outputs import NULL_CELLS
 from pr_metrics.errors import shareable
 from pr_metrics.plumbing.arrays import Array, spans
 from pr_metrics.plumbing.sorting import has_repeat
-from pr_metrics.rows.arrival import RowFilter
 from pr_metrics.rows.convert import Converter, as_written
 from pr_metrics.rows.notes import Notes
-from pr_metrics.rows.reader import TaskReader
+from pr_metrics.rows.reader import RowFilter, TaskReader
 from pr_metrics.rows.repeats import report_repeats
 from pr_metrics.rows.truth_table import TIME, are_current, if_revised, plan_of_truth, read_truth
 from pr_metrics.rows.wanted import describing_columns
@@ -69,7 +67,7 @@ def load_judgments(
     """Read the files of `notes`, and number the judged queries before any other."""
     plan = plan_of_truth(plan, notes.sources)
     frames = []
-    for frame, _ in read_truth(plan, reader, notes, _check_grades, only and partial(only, plan)):
+    for frame, _ in read_truth(plan, reader, notes, _check_grades, only=only):
         with notes.refusing(frame):
             frames.append(_plain(frame, plan))
     if not frames:

@@ -16,17 +16,13 @@ from pr_metrics.config.messages import Problem
 from pr_metrics.config.model import Config
 from pr_metrics.config.plan import Plan
 from pr_metrics.config.resolve import columns_of, has_model_rows
-from pr_metrics.config.task_rules import TaskRules as TaskRules
 from pr_metrics.config.task_spec import TaskSpec
-from pr_metrics.count.counter import Pass as Pass
-from pr_metrics.count.counter import TaskCounter as TaskCounter
 from pr_metrics.count.decide import worst_scores
 from pr_metrics.count.kept import Keeper
 from pr_metrics.count.ledger import Ledger, count_labels
 from pr_metrics.count.mistakes import rows_of
 from pr_metrics.count.outputs import OUTPUTS
 from pr_metrics.errors import shareable
-from pr_metrics.metrics.measures import TaskMeasurer as TaskMeasurer
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.convert import Converter, Output, Rows
 from pr_metrics.rows.findings import Findings
