@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -90,6 +91,10 @@ class Sharing:
                 raise result
         return found
 
+    def each(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        """Do as `map` does, for items that are too small to be a job each."""
+        return [*chain.from_iterable(self.map(partial(_for_each, work), self.in_groups(items)))]
+
     def sorted_runs(
         self,
         step: object,
@@ -141,6 +146,10 @@ def _or_damage(our_hash: int, work: Callable[[S], Any], item: S) -> Any:
         return work(item)
     except DamagedError as error:
         return error
+
+
+def _for_each(work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    return [work(item) for item in items]
 
 
 def _sorted_runs(

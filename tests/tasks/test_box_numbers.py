@@ -22,7 +22,7 @@ from pycocotools import mask
 from pytest import approx
 
 import pr_metrics
-from pr_metrics.tasks.detection import areas, partition
+from pr_metrics.tasks.detection import partition
 from pr_metrics.uncertainty.bias import of_precision
 
 METRICS = ("average_precision", "coco_ap", "coco_ar")
@@ -86,7 +86,8 @@ def test_the_published_values_of_coco(shared_data, shapes, name, means, by_size,
 def test_ties_crowds_and_empty_images_agree_with_pycocotools(tmp_path, monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr(partition, "_BOXES_AT_ONCE", 100)
-        monkeypatch.setattr(areas, "_ROWS_AT_ONCE", 10)
+        monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 2)
+        monkeypatch.setattr("pr_metrics.storage.sorted_rows._STRETCH_ROWS", 30)
     results, truth = random_coco(seed)
     most = [100, 100, 100, 2, 1][seed]
     keys = {"slices": ["object_size", "camera"], "thresholds": [0.6], "max_detections": most}
@@ -225,7 +226,6 @@ def test_five_ranges_of_scores_give_what_one_gives(both_ways, tmp_path, monkeypa
     monkeypatch.setattr("pr_metrics.passes.sharing.LEAST_SHARE", 1)
     monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 2)
     monkeypatch.setattr("pr_metrics.storage.sorted_rows._STRETCH_ROWS", 40)
-    monkeypatch.setattr("pr_metrics.tasks.detection.areas._ROWS_AT_ONCE", 30)
     apart = detect(str(tmp_path / "{model}.parquet"), true, **keys, limits={"memory_mb": 0.01})
     assert whole.summary["coco_ap_low"].count() > 20
     assert_same_reports(apart, whole)

@@ -1,12 +1,13 @@
 """COCO's average precision and recall, and how far each image moves them.
 
-Workers first rank the boxes by range of score. The curves follow from the marked boxes alone.
-Workers then take the boxes by range of images, and look up each one's influence.
+Workers rank the boxes by range of score, and find each one's influence on its curves. They then
+take the boxes by range of images, and add those influences up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,25 +15,30 @@ import polars as pl
 from pr_metrics.config.plan import Plan
 from pr_metrics.passes.curves import CURVES
 from pr_metrics.passes.sharing import Sharing
-from pr_metrics.passes.slicing import SliceNumbers
+from pr_metrics.passes.slicing import SLICES, Reported, SliceNumbers
 from pr_metrics.passes.units import MODEL, number_pairs
 from pr_metrics.plumbing.arrays import Array, divide
 from pr_metrics.plumbing.sorting import in_order
 from pr_metrics.rows.arrival import Part
 from pr_metrics.storage.blocks import Columns
-from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, stretches
+from pr_metrics.storage.shelf import Shelf
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, joined, stretches
 from pr_metrics.tally.tables import Tally, stack
 from pr_metrics.tasks.detection import ranks
-from pr_metrics.tasks.detection.curves import METRICS, measure_curves
-from pr_metrics.tasks.detection.image_order import ImageOrder
+from pr_metrics.tasks.detection.curves import (
+    METRICS,
+    Piece,
+    Walk,
+    joined_up,
+    measure,
+    recalled,
+    values_of,
+)
 from pr_metrics.tasks.detection.ranks import Curves, Ranked
-from pr_metrics.tasks.matching.greedy import BITS
+from pr_metrics.tasks.matching.kept import UNIT
 from pr_metrics.uncertainty.spreads import Moves, by_owner, report_rows
 
-_ROWS_AT_ONCE = 2**16
-_MANY_ROWS = 2**18
-"""From so many marked rows on, their influences are held in single precision."""
-_MARKED = {"curve": np.uint32, "rank": np.int64, "hit": BITS, "excused": BITS}
+T = TypeVar("T")
 
 
 class BoxAreas:
@@ -50,15 +56,25 @@ class BoxAreas:
         parts: Sequence[Part],
         sharing: Sharing,
     ) -> Tally:
-        width = len(report_rows(plan.classes or ()))
-        curves = [Curves(reported, width, len(models)) for reported in numbers.reported]
-        work = partial(ranks.rank_range, curves, ImageOrder(plan, parts), runs, sharing.shelf)
-        ranked, by_unit = zip(*sharing.map(work, [*enumerate(sharing.ranges(runs))]), strict=True)
+        curves = Curves(numbers.reported, len(models))
+        if not (ranked := ranks.ranked(curves, runs, plan, parts, sharing)):
+            return {}
+
+        def on_workers(work: Callable[[Ranked], T], pieces: Sequence[Piece]) -> list[T]:
+            given = [(piece, run) for piece, (_, run) in zip(pieces, ranked, strict=True)]
+            return sharing.each(work, given)
+
+        walk = partial(on_workers, partial(_walked, curves))
+        pieces = joined_up([piece for piece, _ in ranked], walk)
+        found = on_workers(partial(_by_unit, curves, sharing.shelf), pieces)
+        measured = values_of(pieces, [own for own, _ in found])
         slicings = [
-            _Slicing(plan, own, models, of_ranges)
-            for own, of_ranges in zip(curves, zip(*ranked, strict=True), strict=True)
+            _Slicing(plan, reported, models, *(own[:, start:stop] for own in measured))
+            for reported, (start, stop) in zip(
+                curves.reported, pairwise(curves.starts), strict=True
+            )
         ]
-        runs = [run for some in by_unit for run in some]
+        runs = [run for _, run in found]
         moves = sharing.map(partial(_moves, slicings, runs), sharing.ranges(runs))
         return stack(
             tally
@@ -67,73 +83,70 @@ class BoxAreas:
         )
 
 
+def _walked(curves: Curves, ranked: Ranked) -> Walk:
+    rows = joined(list(ranked[1].read()))
+    return measure(ranked[0], curves.of(rows), rows)
+
+
+def _by_unit(curves: Curves, shelf: Shelf, ranked: Ranked) -> tuple[Walk, SortedRun]:
+    """Sort a piece's rows by their unit, with their influences in each slicing."""
+    rows = joined(list(ranked[1].read()))
+    influences = np.zeros((len(curves.reported), len(rows[KEY]), 2))
+    walk = measure(ranked[0], curves.of(rows), rows, influences)
+    kept = {name: rows[name] for name in (MODEL, SLICES, "is_true", "hit")}
+    kept |= {KEY: rows[UNIT], "class": rows[KEY].astype(np.uint32)}
+    return walk, shelf.put(SortedRun.of(kept | {"influences": influences.swapaxes(0, 1)}))
+
+
 def _moves(
     slicings: Sequence["_Slicing"], runs: Sequence[SortedRun], within: Range
 ) -> list[list[Moves]]:
     moves = [slicing.new_moves() for slicing in slicings]
     for rows in stretches(runs, within):
         units, order = in_order(rows[KEY])
-        for slicing, own, above in zip(slicings, moves, rows["above"].T, strict=True):
-            slicing.leave_out(rows | {"above": above}, units, order, own)
+        for slicing, own, *influences in zip(slicings, moves, *rows["influences"].T, strict=True):
+            slicing.leave_out(rows, influences, units, order, own)
     return moves
 
 
-def _pieces(keys: Array) -> Iterator[slice]:
-    """Cut sorted keys into pieces that fit in the processor's cache, with each key whole."""
-    starts = np.unique(np.searchsorted(keys, keys[::_ROWS_AT_ONCE]))
-    return (slice(*ends) for ends in pairwise([*starts, len(keys)]))
-
-
 class _Slicing:
-    """The curves of one reported slicing. An array of curves may have the METRICS last."""
+    """The curves of one reported slicing: by slice, then by row of the report, then by model."""
 
     def __init__(
-        self, plan: Plan, curves: Curves, models: Sequence[str], ranges: Sequence[Ranked]
+        self, plan: Plan, reported: Reported, models: Sequence[str], *measured: Array
     ) -> None:
-        self._curves, self._models, self._baseline = curves, models, plan.baseline
+        """`measured` is what `values_of` gives for the slicing's curves."""
+        self._reported, self._models, self._baseline = reported, models, plan.baseline
         self._kept = np.array(plan.kept_classes, bool)
         self._owners = report_rows(plan.classes or ())
-        sizes = np.stack([ranked.sizes for ranked in ranges])
-        before, self._support = sizes.cumsum(axis=0) - sizes, sizes[..., 2].sum(axis=0)
-        self._ends = sizes[..., 1].sum(axis=0).cumsum()
-        self._firsts = np.append(0, self._ends[:-1]) + before[..., 1]
-        """For each range and curve, the place of its first marked row among all."""
-        self._values, self._areas = np.zeros((2, len(self._support), len(METRICS)))
-        # A false alarm below all marked rows has no influence, and takes the last place.
-        precision = np.float32 if self._ends[-1] >= _MANY_ROWS else np.float64
-        self._influences = np.zeros((self._ends[-1] + 1, 2, len(METRICS)), precision)
-        marked = {name: np.zeros(self._ends[-1], kind) for name, kind in _MARKED.items()}
-        for ranked, earlier, firsts in zip(ranges, before, self._firsts, strict=True):
-            while ranked.marked:
-                rows = ranked.marked.pop()
-                rows["rank"] = rows["rank"] + earlier[rows["curve"], 0]
-                for name, column in marked.items():
-                    column[firsts[rows["curve"]] + rows["above"]] = rows[name]
-        self._measure(marked)
+        self._shape = len(reported.keys), len(self._owners), len(models)
+        self._support, self._values, self._areas = map(self._by_slice, measured)
         self._values[self._support == 0] = np.nan
 
-    def _measure(self, marked: Columns) -> None:
-        """The marked rows are in the order of their curves, and of their ranks there."""
-        for piece in _pieces(marked["curve"]):
-            curves, rank, hit, excused = (column[piece] for column in marked.values())
-            own = slice(int(curves[0]), int(curves[-1]) + 1)
-            self._values[own], self._areas[own], self._influences[piece] = measure_curves(
-                curves.astype(np.int64) - own.start, rank, hit, excused, self._support[own]
-            )
+    def _by_slice(self, by_class: Array) -> Array:
+        last = by_class.shape[2:]
+        laid_out = np.zeros((*self._shape, *last), by_class.dtype)
+        of_classes = by_class.reshape(len(by_class), -1, len(self._models), *last)
+        laid_out[:, : len(by_class)] = of_classes.swapaxes(0, 1)
+        return laid_out.reshape(-1, *last)
 
     def new_moves(self) -> list[Moves]:
-        return [Moves(self._curves.reported.keys, self._owners, self._baseline) for _ in METRICS]
+        return [Moves(self._reported.keys, self._owners, self._baseline) for _ in METRICS]
 
-    def leave_out(self, rows: Columns, units: Array, order: Array, moves: Sequence[Moves]) -> None:
+    def leave_out(
+        self,
+        rows: Columns,
+        influences: Sequence[Array],
+        units: Array,
+        order: Array,
+        moves: Sequence[Moves],
+    ) -> None:
         """Add the moves of whole units, whose sorted keys stand at the rows `order`.
 
         The arrays here have a row for each unit and place, and a column for each model.
         """
-        (slices, width, count), places = self._curves.shape, self._curves.places(rows)
-        curve = places * count + rows[MODEL]
-        at = self._firsts[rows["origin"], curve] + rows["above"]
-        at = np.where(at < self._ends[curve], at, self._ends[-1]) * 2 + rows["is_marked"]
-        influences = self._influences.reshape(-1, len(METRICS)).take(at, axis=0)
+        slices, width, count = self._shape
+        places = self._reported.of(rows) * width + rows["class"]
         pairs, firsts = number_pairs(units, order, places, slices * width)
         place, member = places[firsts], pairs * count + rows[MODEL]
 
@@ -143,11 +156,12 @@ class _Slicing:
         true, whole = summed(rows["is_true"]), self._support.reshape(-1, count)[place]
         share = true / np.maximum(whole, 1)
         sums = {"true": true, "share": share, "sole": share == 1}
+        gains = [*map(summed, influences), summed(recalled(rows["hit"])) / np.maximum(whole, 1)]
         for metric, own in enumerate(moves):
             value, area = (
                 one[:, metric].reshape(-1, count)[place] for one in (self._values, self._areas)
             )
-            value, influence = np.nan_to_num(value), summed(influences[:, metric]) - share * area
+            value, influence = np.nan_to_num(value), gains[metric] - share * area
             move = influence / np.where(share < 1, 1 - share, np.inf)
             self._add(own, place, move, share)
             sums[f"macro {metric}"] = move + value * (share == 1)
@@ -160,7 +174,7 @@ class _Slicing:
         self, units: Array, slices: Array, sums: dict[str, Array], moves: Sequence[Moves]
     ) -> None:
         """A class of which a unit has the `sole` true things is left out with it."""
-        shape = self._curves.shape
+        shape = self._shape
         pairs, firsts = number_pairs(units, None, slices, shape[0])
         slices = slices[firsts]
 
@@ -187,7 +201,7 @@ class _Slicing:
         )
 
     def tallies(self, ranges: Sequence[Sequence[Moves]]) -> Iterator[Tally]:
-        keys = self._curves.reported.keys
+        keys = self._reported.keys
         for metric, name in enumerate(METRICS):
             yield Moves.together([moves[metric] for moves in ranges]).tally(name, None, "group")
             for at, model in enumerate(self._models):

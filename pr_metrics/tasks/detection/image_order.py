@@ -4,19 +4,25 @@ Within one partition an image's rank is enough. Only where equal scores meet acr
 are the images of the prediction files read again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from pr_metrics.columns.ids import as_ids, concealed, same_kind
 from pr_metrics.config.plan import Plan
+from pr_metrics.passes.sharing import Sharing
 from pr_metrics.plumbing.arrays import Array
+from pr_metrics.plumbing.sorting import in_order, numbered
 from pr_metrics.rows.arrival import Part, model_batches
 from pr_metrics.rows.notes import Notes
+from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.wanted import wanted_predictions
+from pr_metrics.sources.source import Source
+
+_ID = "id"
 
 
 def local_ranks(ids: pl.Series) -> Array:
@@ -32,26 +38,28 @@ def partition_of(ranks: Array) -> Array:
 class ImageOrder:
     """The ranks of the images of all partitions together."""
 
-    def __init__(self, plan: Plan, parts: Sequence[Part]) -> None:
-        self._plan, self._parts = plan, parts
+    def __init__(self, plan: Plan, parts: Sequence[Part], sharing: Sharing) -> None:
+        sources = [source for part in parts for source in part.sources if not source.is_stand_in]
+        found = sharing.map(partial(_images_in, plan, parts[0].reader), sharing.in_groups(sources))
+        self._known, self._ranks = in_order(concealed(_distinct(found)[_ID].sort()).to_numpy())
 
-    def ranks(self, images: pl.Series) -> Array:
-        """Look up concealed ids. An image without predictions is in no tie, and gets 0."""
-        known = self._images
-        return images.replace_strict(known, np.arange(len(known)), default=0).to_numpy()
+    def ranks(self, images: Array) -> Array:
+        """Look up concealed ids. An image without predictions is in no tie, so any rank will do."""
+        distinct, places = numbered(images)
+        return self._ranks.take(self._known.searchsorted(distinct), mode="clip").take(places)
 
-    @cached_property
-    def _images(self) -> pl.Series:
-        plan, name = self._plan, self._plan.columns.image or ""
-        reader = self._parts[0].reader
-        wanted = wanted_predictions(plan, reader)
-        columns = tuple(dict.fromkeys(filter(None, (name, plan.columns.model, wanted.time))))
-        wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset())
-        found = [pl.DataFrame(schema={name: pl.Int64})]
-        for source in (
-            source for part in self._parts for source in part.sources if not source.is_stand_in
-        ):
-            # Counting has reported whatever is wrong with these files.
-            for _, frame in model_batches(plan, Part(reader, (source,)), wanted, Notes([source])):
-                found.append(as_ids(frame[name]).drop_nulls().unique().to_frame(name))
-        return concealed(pl.concat(same_kind(found, name))[name].unique().sort())
+
+def _images_in(plan: Plan, reader: TaskReader, sources: Sequence[Source]) -> pl.DataFrame:
+    name, wanted = plan.columns.image or "", wanted_predictions(plan, reader)
+    columns = tuple(dict.fromkeys(filter(None, (name, plan.columns.model, wanted.time))))
+    wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset())
+    # Counting has reported whatever is wrong with these files.
+    return _distinct(
+        as_ids(frame[name]).drop_nulls().unique().to_frame(_ID)
+        for source in sources
+        for _, frame in model_batches(plan, Part(reader, (source,)), wanted, Notes([source]))
+    )
+
+
+def _distinct(found: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(same_kind([pl.DataFrame(schema={_ID: pl.Int64}), *found], _ID)).unique()

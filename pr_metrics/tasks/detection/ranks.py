@@ -6,18 +6,23 @@ image's id, and then by the order in the file, as in COCO's evaluation.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
 
+from pr_metrics.config.plan import Plan
+from pr_metrics.passes.sharing import Sharing
 from pr_metrics.passes.slicing import SLICES, Reported
 from pr_metrics.passes.units import MODEL
 from pr_metrics.plumbing.arrays import Array
-from pr_metrics.plumbing.loops import loop
 from pr_metrics.plumbing.sorting import in_order, key_of_scores, numbered
+from pr_metrics.rows.arrival import Part
 from pr_metrics.storage.blocks import Columns
 from pr_metrics.storage.shelf import Shelf
-from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, stretches
+from pr_metrics.storage.sorted_rows import KEY, Range, SortedRun, stretches, taken
+from pr_metrics.tasks.detection.curves import Piece
 from pr_metrics.tasks.detection.image_order import ImageOrder, partition_of
 from pr_metrics.tasks.matching.kept import UNIT
 from pr_metrics.tasks.matching.matched import TRUE
@@ -26,30 +31,27 @@ _SCORE_BITS = 40
 """A key is a class, and then so many of the highest bits of a falling score."""
 
 
+Ranked = tuple[Piece, SortedRun]
+"""A piece of the ranking, with its rows in their order."""
+
+
 @dataclass(frozen=True)
 class Curves:
-    """Numbers the curves of one slicing: by slice, then by row of the report, then by model."""
+    """Numbers the curves of a class: by slicing, then by slice, then by model."""
 
-    reported: Reported
-    width: int
+    reported: Sequence[Reported]
     models: int
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.reported.keys), self.width, self.models
+    @cached_property
+    def starts(self) -> list[int]:
+        """The first curve of each slicing, and then the number of all."""
+        return [0, *accumulate(len(own.keys) * self.models for own in self.reported)]
 
-    def places(self, rows: Columns) -> Array:
-        return np.asarray(self.reported.of(rows) * self.width + rows["class"], np.int64)
-
-
-@dataclass
-class Ranked:
-    """What one range holds of the curves of one slicing."""
-
-    sizes: Array
-    """For each curve: its rows, its marked rows and its true things."""
-    marked: list[Columns]
-    """The rows that hit or are excused at some least overlap, with their places in the range."""
+    def of(self, rows: Columns) -> Array:
+        """Number each row's curve in each slicing, from the class of the first row on."""
+        first = (rows[KEY] - rows[KEY][0]) * self.starts[-1] + rows[MODEL]
+        of_slicings = zip(self.reported, self.starts, strict=False)
+        return np.stack([own.of(rows) * self.models + start + first for own, start in of_slicings])
 
 
 def arrange(frame: pl.DataFrame, classes: Array) -> Columns:
@@ -64,55 +66,38 @@ def arrange(frame: pl.DataFrame, classes: Array) -> Columns:
     }
 
 
-def rank_range(
-    slicings: Sequence[Curves],
-    images: ImageOrder,
+def ranked(
+    curves: Curves, runs: Sequence[SortedRun], plan: Plan, parts: Sequence[Part], sharing: Sharing
+) -> list[Ranked]:
+    """Put all rows in their order, in pieces. The KEY of their rows is the class."""
+    work, ranges = partial(_rank_range, curves, runs, sharing.shelf), sharing.ranges(runs)
+    found = dict(zip(ranges, sharing.map(partial(work, None), ranges), strict=True))
+    if tied := [within for within, pieces in found.items() if pieces is None]:
+        again = partial(work, ImageOrder(plan, parts, sharing))
+        found |= zip(tied, sharing.map(again, tied), strict=True)
+    return [piece for pieces in found.values() for piece in pieces or ()]
+
+
+def _rank_range(
+    curves: Curves,
     runs: Sequence[SortedRun],
     shelf: Shelf,
-    numbered_range: tuple[int, Range],
-) -> tuple[list[Ranked], list[SortedRun]]:
-    """Also returns the rows by unit, each with the marked rows `above` it within the range."""
-    origin, within = numbered_range
-    found = [Ranked(np.zeros((np.prod(curves.shape), 3), np.int64), []) for curves in slicings]
-    by_unit = SortedRows(shelf)
+    images: ImageOrder | None,
+    within: Range,
+) -> list[Ranked] | None:
+    """None means that a tie can only be settled with the order of all `images`."""
+    found = []
     for rows in stretches(runs, within):
-        rows = rows | {"class": (rows[KEY] >> _SCORE_BITS).astype(np.uint32)}
-        order = _in_order_of_curves(rows, rows["rank"])
-        if _partitions_tie(rows, order):
-            order = _in_order_of_curves(rows, images.ranks(pl.Series(rows["id"])))
-        is_marked = (rows["hit"] | rows["excused"]) > 0
-        at = order[is_marked[order]]
-        ranks, above = np.empty(len(order), np.int64), np.empty((len(slicings), len(order)), "u4")
-        for curves, own, its in zip(slicings, found, above, strict=True):
-            curve = curves.places(rows) * curves.models + rows[MODEL]
-            _rank(order, curve, is_marked, rows["is_true"], own.sizes, ranks, its)
-            marked = {name: rows[name][at] for name in ("hit", "excused")}
-            places = {"curve": curve[at], "rank": ranks[at], "above": its[at]}
-            own.marked.append(marked | {n: one.astype(np.uint32) for n, one in places.items()})
-        by_unit.add(
-            {name: rows[name] for name in ("class", MODEL, SLICES, "is_true")}
-            | {KEY: rows[UNIT], "above": above.T, "is_marked": is_marked}
-            | {"origin": np.full(len(order), origin, np.uint16)}
-        )
-    return found, by_unit.runs()
-
-
-@loop(microseconds=1.5)
-def _rank(
-    order: Array,
-    curves: Array,
-    is_marked: Array,
-    is_true: Array,
-    sizes: Array,
-    ranks: Array,
-    above: Array,
-) -> None:
-    for row in order:
-        curve = curves[row]
-        ranks[row], above[row] = sizes[curve, 0] + 1, sizes[curve, 1]
-        sizes[curve, 0] += 1
-        sizes[curve, 1] += is_marked[row]
-        sizes[curve, 2] += is_true[row]
+        rows = rows | {"class": rows[KEY] >> _SCORE_BITS}
+        order = _in_order_of_curves(rows, images.ranks(rows["id"]) if images else rows["rank"])
+        if not images and _partitions_tie(rows, order):
+            return None
+        kept = {name: rows[name] for name in (UNIT, MODEL, SLICES, "is_true", "hit", "excused")}
+        rows = taken(kept | {KEY: rows["class"]}, order)
+        classes = slice(int(rows[KEY][0]), int(rows[KEY][-1]) + 1)
+        piece = Piece.alone(classes, curves.starts[-1], curves.of(rows), rows)
+        found.append((piece, shelf.put(SortedRun(rows, len(order), rows[KEY][:1]))))
+    return found
 
 
 def _partitions_tie(rows: Columns, at: Array) -> bool:
@@ -132,7 +117,7 @@ def _partitions_tie(rows: Columns, at: Array) -> bool:
 def _in_order_of_curves(rows: Columns, images: Array) -> Array:
     """Sort by class, model, falling score, image and place in the file, the last one first."""
     at = in_order(numbered(images)[1] << 32 | rows["order"])[1]
-    owners = rows["class"].astype(np.int64) * (int(rows[MODEL].max()) + 1) + rows[MODEL]
+    owners = rows["class"] * (int(rows[MODEL].max()) + 1) + rows[MODEL]
     for keys in (rows["doubt"], owners):
         at = at.take(in_order(keys.take(at))[1])
     return at
