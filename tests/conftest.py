@@ -277,7 +277,7 @@ def three_workers(monkeypatch):
     monkeypatch.setattr(LocalRunner, "map", sent)
     monkeypatch.setattr("pr_metrics.passes.sharing.LEAST_SHARE", 1)
     monkeypatch.setattr("pr_metrics.storage.sorted_rows._MARK_EVERY", 4)
-    for module in ("parts", "dealt_labels"):
+    for module in ("parts", "dealing"):
         monkeypatch.setattr(f"pr_metrics.datasets.{module}._LEAST_BYTES", 1)
     return names
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
@@ -46,13 +46,8 @@ class TaskCounter(ABC):
     def count(self, plan: Plan, part: Part, by_file: bool) -> Tally:
         """Validate and count a part. With `by_file`, each table keeps a `file` column."""
 
-    def count_share(self, plan: Plan, pieces: Sequence[Part]) -> Tally:
-        """Count one worker's share of a set of files. Its pieces have the same `only`."""
-        sources = tuple(dict.fromkeys(source for piece in pieces for source in piece.sources))
-        return self.count(plan, replace(pieces[0], sources=sources, span=None), False)
-
     def join_shares(self, tallies: Sequence[Tally]) -> Tally | None:
-        """Put those shares together, or return None if one job would have counted otherwise."""
+        """Join the counts of one set's units, or return None if one job would count otherwise."""
         return None
 
     def days_are_apart(self, tally: Tally) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,12 +12,13 @@ import polars as pl
 from pr_metrics.config.limits import enforce_distinct_scores, enforce_names, enforce_report_size
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.counter import TaskCounter
-from pr_metrics.count.kept import is_within_reach
+from pr_metrics.count.kept import delete_pieces, is_within_reach
 from pr_metrics.count.scores import distinct_scores
 from pr_metrics.datasets.dealt_labels import with_dealt_labels
-from pr_metrics.datasets.dealt_units import count_by_unit
+from pr_metrics.datasets.dealt_units import count_by_unit, crowded
 from pr_metrics.datasets.inputs import Inputs
-from pr_metrics.datasets.parts import in_shares, make_parts
+from pr_metrics.datasets.parts import cut_for_workers, in_shares, make_parts
+from pr_metrics.errors import DamagedError
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.jobs import Job, Runner
 from pr_metrics.rows.arrival import Part
@@ -43,7 +45,9 @@ def count_files(
             advance(len(paths))
             yield tally
         keeping = partial(replace, keep_in=keep_in, keeps_rows=counter.passes_read_rows(plan))
-        parts = [keeping(part) for part in make_parts([*unread.values()], inputs)]
+        sources = [*unread.values()]
+        sources = sources if inputs.sets else cut_for_workers(sources, plan.read, runner)
+        parts = [keeping(part) for part in make_parts(sources, inputs)]
         with with_dealt_labels(inputs, parts, runner) as parts:
             for paths, tally in _counted(inputs, parts, cache, runner):
                 advance(len(paths))
@@ -60,11 +64,10 @@ def _counted(
 ) -> Iterator[tuple[list[str], Tally]]:
     """Count the parts. The pieces of one large file are yielded together, once all are done."""
     plan, counter = inputs.plan, inputs.task.counter
-    if inputs.sets and len(parts) < runner.processes():
-        # A job for each set of files would leave workers idle.
-        dealt = [(part, count_by_unit(inputs, part, runner)) for part in parts]
-        yield from ((_paths([part]), tally) for part, tally in dealt if tally)
-        parts = [part for part, tally in dealt if not tally]
+    for part in crowded(parts, runner) if inputs.sets else ():
+        if tally := count_by_unit(inputs, part, runner):
+            yield _paths([part]), tally
+            parts = [other for other in parts if other is not part]
     shares = in_shares(parts, runner.slots()) if parts else []
 
     def entries(share: Sequence[Part]) -> list[str]:
@@ -79,24 +82,41 @@ def _counted(
     }
     spans_left = Counter(paths[0] for paths in jobs.values())
     so_far: dict[str, Tally] = {}
+    badly_cut = set()
     for job, tally in runner.map(list(jobs)):
         path = jobs[job][0]
+        badly_cut |= set() if tally is not None else {path}
+        tally = tally or {}
         if path in so_far:
             tally = merge([so_far.pop(path), tally], keep_files=True)
         spans_left[path] -= 1
         if spans_left[path]:
             so_far[path] = tally
+        elif path in badly_cut:
+            delete_pieces(parts[0].keep_in or "", tally)
         else:
             yield jobs[job], tally
+    if whole := {own[0].sources[0].path: own[0] for own in shares if _paths(own)[0] in badly_cut}:
+        again = [replace(p, span=None, truth=inputs.truths.get(at)) for at, p in whole.items()]
+        yield from _counted(inputs, again, cache, runner)
 
 
-def _count(counter: TaskCounter, plan: Plan, parts: Sequence[Part], entries: list[str]) -> Tally:
-    """Count parts where the job runs. If it can cache them itself, it sends back only their sum."""
+def _count(
+    counter: TaskCounter, plan: Plan, parts: Sequence[Part], entries: list[str]
+) -> Tally | None:
+    """Count parts where the job runs. If it can cache them itself, it sends back only their sum.
+
+    None means that a piece of a text file cannot be read by itself.
+    """
+    if parts[0].span:
+        with suppress(DamagedError):
+            return counter.count(plan, parts[0], bool(entries))
+        return None
     folder = parts[0].keep_in or ""
     tallies: Iterator[Tally] = (counter.count(plan, part, bool(entries)) for part in parts)
     if len(parts) > 1:
         tallies = _within_limits(tallies, plan)
-    if not entries or parts[0].span or not is_within_reach(folder):
+    if not entries or not is_within_reach(folder):
         return merge(tallies, keep_files=True)
     each = zip(entries, parts, tallies, strict=True)
     stored = (with_entry(entry, _paths([part]), tally) for entry, part, tally in each)

@@ -1,188 +1,128 @@
 """On a cluster, hands each part only its own labels, so that no worker loads a whole truth table.
 
-Workers sort the labels, and the places of the predictions, by the hash of their ids. Each then
-joins one range of hashes, and sorts what it found by part. Those rows pass through the cache's
-folder, which must hold no id. So two hashes of 64 bits stand for each id.
-
-Where anything is wrong with the labels, they are loaded whole as on one machine, which names it.
+The labels, and the ids of the predictions, are dealt out by id. Each worker loads its labels, looks
+its ids up, and sends what it found to the parts that asked.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from math import inf
+from itertools import chain
 
-import numpy as np
 import polars as pl
 
-from pr_metrics.columns.headers import FILE, ROW
-from pr_metrics.columns.ids import as_ids, concealed, id_hash
+from pr_metrics.columns.ids import as_ids
 from pr_metrics.config.plan import Plan
-from pr_metrics.count.kept import is_within_reach
 from pr_metrics.count.ledger import label_counts
+from pr_metrics.datasets import dealing
 from pr_metrics.datasets.inputs import Inputs
-from pr_metrics.datasets.parts import make_parts
 from pr_metrics.errors import DamagedError, UnreadableError
+from pr_metrics.passes.post import Parcel, Post
 from pr_metrics.passes.sharing import Sharing
 from pr_metrics.plumbing.jobs import Runner, Workers
-from pr_metrics.plumbing.sorting import has_repeat
 from pr_metrics.rows.arrival import Part
-from pr_metrics.rows.findings import Findings
+from pr_metrics.rows.findings import has_errors
 from pr_metrics.rows.id_table import ID, IdTable
-from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.reader import TaskReader
-from pr_metrics.rows.truth import Labels, Truth, days_around, places_of, plain_labels
-from pr_metrics.rows.truth_table import TIME, are_current, plan_of_truth
+from pr_metrics.rows.truth import LabelCounts, Labels, Truth, places_of
 from pr_metrics.rows.wanted import wanted_predictions
-from pr_metrics.sources.batches import read_batches
-from pr_metrics.storage.blocks import FRAME
-from pr_metrics.storage.shelf import Shelf
-from pr_metrics.storage.sorted_rows import KEY, Range, SortedRows, SortedRun, stretches
+from pr_metrics.sources.batches import Wanted, read_batches
+from pr_metrics.sources.source import Source
 
-_LEAST_BYTES = 2**24
-"""A smaller truth table is quicker for each worker to load."""
-_ROWS_AT_ONCE = 2**20
-_HASHES, _PART = ["__hash", "__second_hash"], "__part"
+_Share = tuple[Sequence[Source], Sequence[Sequence[Source]]]
+"""One worker's labels, and its ids of each part."""
 
 
-@dataclass
-class _Joined:
-    """The labels of some ids, sorted by the part that needs them, and what they are in all."""
+@dataclass(frozen=True)
+class _About:
+    """What `Labels` says of some labels, with a table of none of them."""
 
-    runs: list[SortedRun] = field(default_factory=list)
-    counts: Counter[str | None] = field(default_factory=Counter)
-    marks: Counter[str] = field(default_factory=Counter)
-    days: tuple[float, float] = (-inf, inf)
-
-    def add(self, other: "_Joined") -> None:
-        self.runs += other.runs
-        self.counts.update(other.counts)
-        self.marks.update(other.marks)
-        self.days = max(self.days[0], other.days[0]), min(self.days[1], other.days[1])
+    empty: pl.DataFrame
+    findings: pl.DataFrame
+    days: tuple[float, float]
+    counts: LabelCounts
 
 
 @contextmanager
 def with_dealt_labels(inputs: Inputs, parts: list[Part], runner: Runner) -> Iterator[list[Part]]:
-    """Yield the parts, each with its own labels if they all share a large truth table."""
-    plan, truths = inputs.plan, {part.truth for part in parts}
-    truth = truths.pop() if len(truths) == 1 and len(parts) > 1 and parts[0].keep_in else None
-    is_by_id = plan.spec.counted_by == "file" and plan.truth_match != "position"
-    size = sum(source.size for source in truth.sources if source.frame is None) if truth else 0
-    if not (truth and is_by_id and size >= _LEAST_BYTES and (count := runner.processes()) > 1):
+    """Yield the parts, each with its own labels where several share a large truth table."""
+    plan, count = inputs.plan, runner.processes()
+    if count < 2 or plan.spec.counted_by != "file" or not (parts and parts[0].keep_in):
         yield parts
         return
     workers = Workers(f"join the labels of {plan.dataset}", runner, count)
     with Sharing(plan, parts, workers) as sharing:
-        with suppress(DamagedError):
-            parts = _dealt(inputs, truth, parts, sharing)
+        parts = list(parts)
+        for truth, uses in Counter(part.truth for part in parts).items():
+            # Labels of a partition that few workers count are quicker for those to load.
+            if truth and uses >= max(2, len(parts) / count) and dealing.is_large(truth.sources):
+                places = [at for at, part in enumerate(parts) if part.truth is truth]
+                with suppress(DamagedError):
+                    own = _dealt(inputs, truth, [parts[at] for at in places], runner, sharing)
+                    for at, labels in zip(places, own, strict=True):
+                        parts[at] = replace(parts[at], truth=labels)
         yield parts
 
 
-def _dealt(inputs: Inputs, truth: Truth, parts: list[Part], sharing: Sharing) -> list[Part]:
-    plan, own = inputs.plan, plan_of_truth(inputs.plan, truth.sources)
-    of_labels = make_parts(truth.sources, replace(inputs, truths={}))
-    of_labels = [replace(part, keep_in=parts[0].keep_in) for part in of_labels]
-    found = sharing.map(partial(_sorted_labels, own, sharing.shelf), sharing.in_groups(of_labels))
-    schemas = [schema for _, some in found for schema in some]
-    if not schemas or any(schema != schemas[0] for schema in schemas):
-        raise DamagedError("only the whole table can settle the types of its columns")
-    groups = sharing.in_groups([*enumerate(replace(part, truth=None) for part in parts)])
-    asked = sharing.map(partial(_sorted_places, plan, sharing.shelf), groups)
-    runs = [run for some in (*(labels for labels, _ in found), *asked) for run in some]
-    empty, whole = schemas[0].to_frame(), _Joined()
-    join = partial(_join, own, inputs.task.reader, empty, runs, sharing.shelf)
-    for joined in sharing.map(join, sharing.ranges(runs)):
-        whole.add(joined)
-
-    def truth_of(number: int) -> Truth:
-        within = number, number + 1
-        narrowed = replace(whole, runs=[run.narrowed(within) for run in whole.runs])
-        return Truth(truth.sources, False, truth.day, partial(_load, narrowed, within, empty))
-
-    return [replace(part, truth=truth_of(number)) for number, part in enumerate(parts)]
-
-
-def _sorted_labels(
-    plan: Plan, shelf: Shelf, parts: Sequence[Part]
-) -> tuple[list[SortedRun], list[pl.Schema]]:
-    """Also returns the types that the columns of labels had."""
-    rows, schemas = SortedRows(shelf), list[pl.Schema]()
-    for part in parts:
-        notes = Notes(part.sources)
-        for frame in plain_labels(plan, part.reader, notes, part.span):
-            labels = frame.drop(FILE, ROW, ID)
-            schemas += [labels.schema] if labels.schema not in schemas else []
-            _add(rows, part, frame[ID], labels)
-        if notes.findings:
-            raise DamagedError("some labels are not valid")
-    return rows.runs(), schemas
+def _dealt(
+    inputs: Inputs, truth: Truth, parts: list[Part], runner: Runner, sharing: Sharing
+) -> list[Truth]:
+    plan, reader = inputs.plan, inputs.task.reader
+    labels = dealing.deal_truth(inputs, truth.sources, runner, sharing)
+    wanted = wanted_predictions(plan, reader)
+    ids = replace(wanted, columns=(plan.join_key,), patterns={}, coded=frozenset())
+    # In a text file, the other columns tell the decimal mark, and so how an id is read.
+    is_typed = all(one.format in ("parquet", "ipc") for part in parts for one in part.sources)
+    bare = [replace(part, truth=None) for part in parts]
+    workers = dealing.deal(bare, ids if is_typed else wanted, plan.join_key, sharing, only_key=True)
+    asked = [
+        [dealing.as_sources(part.sources, [hands]) for part, hands in zip(parts, own, strict=True)]
+        for own in workers
+    ]
+    work = partial(_look_up, plan, reader, ids, sharing.post)
+    shares, parcels = zip(*sharing.map(work, [*zip(labels, asked, strict=True)]), strict=True)
+    whole = _in_all(shares)
+    return [
+        Truth(truth.sources, False, truth.day, partial(_load, whole, own))
+        for own in zip(*parcels, strict=True)
+    ]
 
 
-def _sorted_places(plan: Plan, shelf: Shelf, parts: Sequence[tuple[int, Part]]) -> list[SortedRun]:
-    rows = SortedRows(shelf)
-    for number, part in parts:
-        notes, wanted = Notes(part.sources), wanted_predictions(plan, part.reader)
-        # In a text file, the other columns tell the decimal mark, and so how an id is read.
-        if all(source.format in ("parquet", "ipc") for source in part.sources):
-            wanted = replace(wanted, columns=(plan.join_key,), patterns={}, coded=frozenset())
-        last = -1
-        for frame in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
-            places = places_of(frame).alias(ID)
-            if (np.diff(places.to_numpy(), prepend=last) <= 0).any():
-                raise DamagedError("two rows have the same number")
-            last = places[-1]
-            try:
-                ids = as_ids(frame[plan.join_key])
-            except UnreadableError as error:
-                raise DamagedError(error.message) from None
-            asked = places.to_frame().with_columns(pl.lit(number, pl.UInt32).alias(_PART))
-            _add(rows, part, ids.drop_nulls(), asked.filter(ids.is_not_null()))
-        if notes.findings:
-            raise DamagedError("some ids cannot be read")
-    return rows.runs()
+def _look_up(
+    plan: Plan, reader: TaskReader, ids: Wanted, post: Post, share: _Share
+) -> tuple[_About, list[list[Parcel]]]:
+    """Return what a worker's labels are in all, and those that each part asked for."""
+    labels = Truth(share[0], shared=False).labels(plan, reader)
+
+    def found(sources: Sequence[Source]) -> Iterator[Parcel]:
+        # Counting reports what is wrong with the predictions.
+        for frame in read_batches(sources, ids, lambda *_: None):
+            with suppress(UnreadableError):
+                is_found, rows = labels.table.find(as_ids(frame[plan.join_key]))
+                yield from post.send([rows.hstack([places_of(frame).alias(ID)]).filter(is_found)])
+
+    counts = label_counts(labels.table.pieces(), plan, reader)
+    empty = labels.table.find(no_ids := pl.Series(ID, [], pl.Int64))[1].hstack([no_ids])
+    about = _About(empty, labels.findings, labels.days, counts)
+    return about, [[] if has_errors(labels.findings) else [*found(own)] for own in share[1]]
 
 
-def _add(rows: SortedRows, part: Part, ids: pl.Series, frame: pl.DataFrame) -> None:
-    if not is_within_reach(part.keep_in or ""):
-        raise DamagedError("this worker does not see the folder")
-    second = id_hash(ids, seed=1).hash(1).alias(_HASHES[1])
-    rows.add({KEY: concealed(ids).to_numpy(), FRAME: frame.with_columns(second)})
-
-
-def _join(
-    plan: Plan,
-    reader: TaskReader,
-    empty: pl.DataFrame,
-    runs: Sequence[SortedRun],
-    shelf: Shelf,
-    within: Range,
-) -> _Joined:
-    whole, by_part = _Joined(), SortedRows(shelf)
-    none = empty.with_columns(pl.lit(0, pl.Int64).alias(ID), pl.lit(0, pl.UInt32).alias(_PART))
-    for rows in stretches(runs, within, _ROWS_AT_ONCE):
-        both = rows[FRAME].with_columns(pl.Series(_HASHES[0], rows[KEY]))
-        both = pl.concat([both, none.clear()], how="diagonal")
-        is_label = both[_PART].is_null()
-        labels = both.drop(ID, _PART).filter(is_label)
-        if has_repeat(labels.select(*_HASHES, *[TIME] * (TIME in labels)).hash_rows().to_numpy()):
-            raise DamagedError("an id may have two labels")
-        days = days_around(labels[TIME], plan) if TIME in labels else (-inf, inf)
-        labels = labels.filter(are_current(labels, _HASHES, plan.as_of))
-        whole.add(_Joined([], *label_counts([labels], plan, reader), days))
-        found = both.select(*_HASHES, ID, _PART).filter(~is_label).join(labels, on=_HASHES)
-        keys = found[_PART].cast(pl.Int64).to_numpy()
-        by_part.add({KEY: keys, FRAME: found.select(ID, *empty.columns)})
-    return replace(whole, runs=by_part.runs())
+def _in_all(shares: Sequence[_About]) -> _About:
+    counts: LabelCounts = Counter(), Counter()
+    for share in shares:
+        counts[0].update(share.counts[0])
+        counts[1].update(share.counts[1])
+    days = max(own.days[0] for own in shares), min(own.days[1] for own in shares)
+    findings = dealing.of_all_workers([own.findings for own in shares])
+    return _About(shares[0].empty, findings, days, counts)
 
 
 def _load(
-    joined: _Joined, within: Range, empty: pl.DataFrame, plan: Plan, reader: TaskReader
+    whole: _About, parcels: Sequence[Sequence[Parcel]], plan: Plan, reader: TaskReader
 ) -> Labels:
-    own = [rows[FRAME] for run in joined.runs for rows in run.read(within)]
-    table = IdTable(plan.limits.memory_mb / 2)
-    table.add(pl.concat([empty.select(pl.Series(ID, [], pl.Int64), *empty.columns), *own]))
+    table, frames = IdTable(plan.limits.memory_mb / 2), [own.opened() for own in chain(*parcels)]
+    table.add(pl.concat(frames or [whole.empty], how="vertical_relaxed"))
     table.finish()
-    counted = joined.counts, joined.marks
-    return Labels(reader, table, Findings().table(), joined.days, counted, are_by_place=True)
+    return Labels(reader, table, whole.findings, whole.days, whole.counts, are_by_place=True)

@@ -1,96 +1,88 @@
-"""On a cluster, deals out the queries or images of files that must be counted together.
-
-Each goes to one worker, which reads only the files that hold its own. Ids settle ties, and none may
-pass through the cache's folder, so workers hand no rows to each other. Where anything is wrong, one
-job counts all as on one machine, which names it.
-"""
+"""On a cluster, shares out the queries or images of files that must be counted together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-import polars as pl
-
-from pr_metrics.columns.ids import runs_of
 from pr_metrics.config.plan import Plan
+from pr_metrics.count.counter import TaskCounter
 from pr_metrics.count.kept import KEPT, delete_pieces
+from pr_metrics.datasets import dealing
 from pr_metrics.datasets.inputs import Inputs
-from pr_metrics.datasets.parts import make_parts
+from pr_metrics.datasets.parts import pieces_for_workers
+from pr_metrics.errors import DamagedError
+from pr_metrics.passes.sharing import Sharing
 from pr_metrics.plumbing.jobs import Runner, Workers
-from pr_metrics.rows.arrival import FILES, Part
+from pr_metrics.rows.arrival import FILES, Part, wanted_with_any_day
 from pr_metrics.rows.findings import has_errors
-from pr_metrics.rows.notes import Notes
-from pr_metrics.rows.reader import TaskReader
+from pr_metrics.rows.truth import Truth
 from pr_metrics.rows.wanted import wanted_predictions
-from pr_metrics.sources.batches import read_batches
 from pr_metrics.tally.tables import Tally, merge, stack
 
-_PIECE, _WORKER = "piece", "worker"
+_UNEVEN = 1.4
+"""Dealing rows out costs time too, so a set may be so many times a worker's even share."""
+
+
+def crowded(parts: Sequence[Part], runner: Runner) -> list[Part]:
+    """Choose the sets of files that would keep one worker busy long after the others."""
+    if (count := runner.processes()) < 2:
+        return []
+    files = [[*part.sources, *(part.truth.sources if part.truth else ())] for part in parts]
+    sizes = [sum(source.size for source in own) for own in files]
+    return [
+        part
+        for part, own, size in zip(parts, files, sizes, strict=True)
+        if part.keep_in and dealing.is_large(own) and size > _UNEVEN * sum(sizes) / count
+    ]
 
 
 def count_by_unit(inputs: Inputs, part: Part, runner: Runner) -> Tally | None:
-    """Count one set of files on several workers. None leaves it to a single job."""
-    plan, counter = inputs.plan, inputs.task.counter
-    pieces = [
-        replace(part, sources=piece.sources, span=piece.span)
-        for piece in make_parts(part.sources, replace(inputs, sets={}))
-    ]
-    if (count := min(runner.processes(), len(pieces))) < 2:
-        return None
-    homes = pl.int_range(len(pieces), eager=True) * count // len(pieces)
-    numbered = [[(at, pieces[at]) for at in (homes == own).arg_true()] for own in range(count)]
-    finding = Workers(f"find the ids of {plan.dataset}", runner, count)
-    found = finding.map(partial(_units_in, plan), numbered)
-    met = pl.concat(table for tables in found for table in tables)
-    if not met.height or met["rows"].has_nulls():
-        return None
-    shares = _shares(pieces, met.with_columns(homes.gather(met[_PIECE]).alias(_WORKER)))
-    counting = replace(finding, name=f"count {plan.dataset}")
-    tallies = counting.map(partial(counter.count_share, plan), shares)
+    """Count one set of files on all workers. None leaves it to a single job."""
+    plan, counter, count = inputs.plan, inputs.task.counter, runner.processes()
+    dealers = Workers(f"deal out {plan.dataset}", runner, count)
+    counters = replace(dealers, name=f"count {plan.dataset}")
+    with suppress(DamagedError), Sharing(plan, [part], dealers) as sharing:
+        shares, rows = _shares(inputs, part, runner, sharing)
+        tallies = counters.map(partial(_count, counter, plan), shares)
+        if joined := _joined(counter, tallies, rows):
+            return joined
+        delete_pieces(part.keep_in or "", stack(tallies))
+    return None
+
+
+def _shares(inputs: Inputs, part: Part, runner: Runner, sharing: Sharing) -> tuple[list[Part], int]:
+    """Also returns how many rows of predictions were dealt out."""
+    plan, reader = inputs.plan, part.reader
+    wanted = wanted_with_any_day(plan, wanted_predictions(plan, reader), part.sources[0])
+    pieces = pieces_for_workers(part.sources, inputs, plan.read, runner)
+    workers = dealing.deal(pieces, wanted, reader.truth_key(plan)[0], sharing)
+    dealing.check_alike(workers)
+    shares = [replace(part, sources=dealing.as_sources(part.sources, own)) for own in workers]
+    if truth := part.truth:
+        labels = dealing.deal_truth(inputs, truth.sources, runner, sharing)
+        shares = [
+            replace(share, truth=Truth(own, False, truth.day))
+            for share, own in zip(shares, labels, strict=True)
+        ]
+    return shares, sum(hand.height for own in workers for one in own for hand in one.values())
+
+
+def _count(counter: TaskCounter, plan: Plan, share: Part) -> Tally:
+    with suppress(DamagedError):
+        return counter.count(plan, share, False)
+    return {}
+
+
+def _joined(counter: TaskCounter, tallies: list[Tally], rows: int) -> Tally | None:
     whole = stack(tallies)
-    has_all = FILES.of(whole)["rows"].sum() == met["rows"].sum()
     # The passes take a set's kept rows either all from the cache, or all from the files.
-    is_sound = not (has_errors(whole.get("findings")) or KEPT.of(whole)["piece"].has_nulls())
-    if not (has_all and is_sound and (joined := counter.join_shares(tallies))):
-        delete_pieces(part.keep_in or "", whole)
+    if not all(tallies) or KEPT.of(whole)["piece"].has_nulls():
         return None
-    return merge([joined], keep_files=True)
-
-
-def _units_in(plan: Plan, pieces: Sequence[tuple[int, Part]]) -> list[pl.DataFrame]:
-    """Count the rows of each id in each piece. A piece that cannot be read has null `rows`."""
-    found = []
-    for number, part in pieces:
-        name, notes = part.reader.truth_key(plan)[0], Notes(part.sources)
-        wanted = replace(wanted_predictions(plan, part.reader), columns=(name,), patterns={})
-        counts = [pl.DataFrame(schema={"id": pl.String, "rows": pl.UInt32})]
-        for frame in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
-            with notes.refusing(frame):
-                counts.append(runs_of(frame[name]).cast({"id": pl.String}))
-        table = pl.concat(counts).group_by("id").agg(pl.col("rows").cast(pl.Int64).sum())
-        table = table.clear(1) if notes.findings else table
-        found.append(table.with_columns(pl.lit(number).alias(_PIECE)))
-    return found
-
-
-def _shares(pieces: Sequence[Part], met: pl.DataFrame) -> list[list[Part]]:
-    """Give each id to one of the workers in whose pieces it was met, chosen by its hash."""
-    chosen = pl.col(_WORKER).get(pl.col("id").first().hash() % pl.len()).over("id")
-    shares = met.with_columns(chosen).partition_by(_WORKER)
-    ids, rows_of = [share["id"].unique() for share in shares], partial(_rows_of, pieces[0].reader)
-    filters = [partial(rows_of, own, False) for own in ids]
-    # The first share also takes the ids that only the truth table has.
-    filters[0] = partial(rows_of, pl.concat([ids[0].clear(), *ids[1:]]), True)
-    return [
-        [replace(pieces[at], only=only) for at in share[_PIECE].unique().sort()]
-        for share, only in zip(shares, filters, strict=True)
-    ]
-
-
-def _rows_of(
-    reader: TaskReader, ids: pl.Series, all_but: bool, plan: Plan, frame: pl.DataFrame
-) -> pl.DataFrame:
-    runs = runs_of(frame[reader.truth_key(plan)[0]])
-    is_own = runs["id"].cast(pl.String).is_in(ids.implode(), nulls_equal=True) != all_but
-    return frame if is_own.all() else frame.filter(np.repeat(is_own.to_numpy(), runs["rows"]))
+    found = [own["findings"] for own in tallies if "findings" in own]
+    findings = {"findings": dealing.of_all_workers(found)} if found else {}
+    if has_errors(findings.get("findings")):
+        return merge([whole | findings], keep_files=True)
+    if FILES.of(whole)["rows"].sum() == rows and (joined := counter.join_shares(tallies)):
+        return merge([joined | findings], keep_files=True)
+    return None

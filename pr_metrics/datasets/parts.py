@@ -1,18 +1,27 @@
 """Cuts a dataset's files into tens of parts of like size."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from math import ceil
 
+from pr_metrics.config.reading import ReadOptions
 from pr_metrics.datasets.inputs import Inputs
+from pr_metrics.plumbing.jobs import Runner, Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.truth import Truth
 from pr_metrics.sources.batches import row_groups
 from pr_metrics.sources.columnar import Span
+from pr_metrics.sources.cuts import can_be_cut, survey, with_cuts
 from pr_metrics.sources.files import Source
+from pr_metrics.storage import is_remote
 
 _PARTS, _JOBS_OF_SLOT = 48, 5
 _LEAST_BYTES, _MOST_BYTES = 2**23, 2**28
+_LEAST_ROWS = 2**20
+_LARGE = 4
+"""A file of more than so many parts is cut into pieces."""
 
 
 def make_parts(sources: Sequence[Source], inputs: Inputs) -> list[Part]:
@@ -24,17 +33,43 @@ def make_parts(sources: Sequence[Source], inputs: Inputs) -> list[Part]:
             part(file_set.sources, None, inputs.truths.get(file_set.sources[0].path))
             for file_set in sets
         ]
-    budget = min(max(sum(source.size for source in sources) // _PARTS, _LEAST_BYTES), _MOST_BYTES)
+    budget = _budget(sources)
     kinds: dict[tuple[str | None, Truth | None], list[Source]] = {}
     for source in sources:
         kinds.setdefault((source.model, inputs.truths.get(source.path)), []).append(source)
     parts = []
     for (_, truth), alike in kinds.items():
         for group in _groups(alike, budget):
-            is_large = group[0].size > 4 * budget and group[0].format == "parquet"
+            is_large = group[0].size > _LARGE * budget
             spans = list(_spans(group[0], budget)) if is_large else []
             parts += [part(group, span, truth) for span in spans] or [part(group, None, truth)]
     return parts
+
+
+def cut_for_workers(
+    sources: Sequence[Source], options: ReadOptions, runner: Runner
+) -> list[Source]:
+    """Give each large text file its `cuts`, which pays only on a cluster."""
+    workers, budget = Workers("find the lines", runner, runner.processes()), _budget(sources)
+
+    def cut(source: Source) -> Source:
+        if workers.count < 2 or source.size <= _LARGE * budget:
+            return source
+        if not can_be_cut(source, options.encoding):
+            return source
+        ranges = [*pairwise([*range(0, source.size, budget), source.size])]
+        return with_cuts(source, workers.each(partial(survey, source), ranges))
+
+    return list(map(cut, sources))
+
+
+def pieces_for_workers(
+    sources: Sequence[Source], inputs: Inputs, options: ReadOptions, runner: Runner
+) -> list[Part]:
+    """Cut files as `make_parts` does, whatever they must be counted with."""
+    return make_parts(
+        cut_for_workers(sources, options, runner), replace(inputs, sets={}, truths={})
+    )
 
 
 def in_shares(parts: Sequence[Part], slots: int) -> list[Sequence[Part]]:
@@ -72,6 +107,10 @@ def parts_again(inputs: Inputs, keep_in: str | None, pieces: Mapping[str, list[s
     return parts + make_parts(unkept, inputs)
 
 
+def _budget(sources: Sequence[Source]) -> int:
+    return min(max(sum(source.size for source in sources) // _PARTS, _LEAST_BYTES), _MOST_BYTES)
+
+
 def _groups(sources: Sequence[Source], budget: int) -> Iterator[tuple[Source, ...]]:
     group: list[Source] = []
     size = 0
@@ -85,10 +124,13 @@ def _groups(sources: Sequence[Source], budget: int) -> Iterator[tuple[Source, ..
 
 
 def _spans(source: Source, budget: int) -> Iterator[Span]:
+    if source.format != "parquet" and (source.format != "ipc" or is_remote(source.path)):
+        yield from pairwise(source.cuts)
+        return
     groups = row_groups(source)
     total = sum(groups)
-    least = max(total * budget // source.size, 2**20)
-    if source.frame is not None:
+    least = max(total * budget // source.size, _LEAST_ROWS)
+    if source.frame is not None or source.format == "ipc":
         groups = [min(least, total - start) for start in range(0, total, least)]
     start = stop = 0
     for rows in groups:

@@ -10,10 +10,10 @@ from pr_metrics.count.counter import Pass, TaskCounter, Work
 from pr_metrics.count.kept import pieces_of_files
 from pr_metrics.count.ledger import LEDGER, count_labels
 from pr_metrics.datasets.inputs import Inputs
-from pr_metrics.datasets.parts import make_parts, parts_again
+from pr_metrics.datasets.parts import make_parts, parts_again, pieces_for_workers
 from pr_metrics.errors import DamagedError
 from pr_metrics.passes.unique import check_unique
-from pr_metrics.plumbing.jobs import Job, Runner, Workers
+from pr_metrics.plumbing.jobs import Job, LocalRunner, Runner, Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.repeats import keys_to_check
@@ -22,10 +22,16 @@ from pr_metrics.store.cache import Cache
 from pr_metrics.tally.tables import Tally, as_lost, stack
 
 
-def checking(plan: Plan) -> Iterator[Pass]:
+def checking(plan: Plan, inputs: Inputs) -> Iterator[Pass]:
     """List a pass for each key that must be unique."""
     for key in keys_to_check(plan):
-        yield Pass(f"check {', '.join(key)} of", partial(check_unique, key), reads="keys")
+        work = partial(check_unique, key, partial(_in_pieces, inputs))
+        yield Pass(f"check {', '.join(key)} of", work, reads="keys")
+
+
+def _in_pieces(inputs: Inputs, workers: Workers) -> list[Part]:
+    runner = workers.runner or LocalRunner()
+    return pieces_for_workers(inputs.sources, inputs, inputs.plan.read, runner)
 
 
 def measuring(counter: TaskCounter, plan: Plan, tally: Tally) -> Iterator[Pass]:
@@ -76,9 +82,8 @@ def run_passes(
             continue
         name = f"{pass_.name} {inputs.plan.dataset}"
         parts = parts_again(inputs, keep_in, pieces_of_files(counted, pass_.reads))
-        # Workers that could keep every file's rows can also hand rows to each other.
-        is_kept = all(part.kept is not None for part in parts)
-        if pass_.is_shared and is_kept and (count := runner.processes()) > 1:
+        # Workers that could keep a file's rows can also hand rows to each other.
+        if pass_.is_shared and parts[0].kept is not None and (count := runner.processes()) > 1:
             with suppress(DamagedError):
                 finish(pass_, pass_.work(inputs.plan, parts, Workers(name, runner, count)))
                 continue

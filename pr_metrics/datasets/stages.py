@@ -92,7 +92,7 @@ def count_and_check(config: Config, inputs: Inputs, runner: Runner, advance: Adv
                 [tally, run_passes(passes, inputs, tally, cache, counting.keep_in, runner)]
             )
 
-        tally = with_passes(tally, [*checking(plan), *spare_labels(inputs)])
+        tally = with_passes(tally, [*checking(plan, inputs), *spare_labels(inputs)])
         tally = _with_lacking_rows(plan, tally)
         # Every part repeats what is wrong with a truth table that they share.
         findings.extend(_once_each(tally.pop("findings", Findings().table()), inputs))
@@ -129,7 +129,7 @@ def _counted(
     def count(inputs: Inputs) -> _Counting:
         files = inputs.sources, inputs.truths, inputs.sets
         with Cache(config, inputs.plan, *files, counter.passes_read_rows(inputs.plan)) as cache:
-            keep_in = _place_to_keep(inputs, cache, closing)
+            keep_in = _place_to_keep(inputs, cache, runner, closing)
             progress = advance if inputs is first else lambda _: None
             tally, paths = count_files(inputs, cache, keep_in, runner, progress)
         read.update(paths)
@@ -184,12 +184,13 @@ def _forget_labels(inputs: Inputs) -> None:
         truth.forget()
 
 
-def _place_to_keep(inputs: Inputs, cache: Cache, closing: ExitStack) -> str | None:
+def _place_to_keep(inputs: Inputs, cache: Cache, runner: Runner, closing: ExitStack) -> str | None:
     """Choose the folder for what the passes need. A table in memory is quick to go over again."""
     if cache.is_on:
         return cache.folder
     plan = inputs.plan
     is_needed = keys_to_check(plan) or inputs.task.counter.passes_read_rows(plan)
+    is_needed = is_needed or runner.processes() > 1
     if not is_needed or all(source.frame is not None for source in inputs.sources):
         return None
     with suppress(OSError):

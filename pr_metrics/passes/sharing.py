@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from pr_metrics import storage
 from pr_metrics.config.plan import Plan, digest
 from pr_metrics.count.row_files import write_row_file
 from pr_metrics.errors import DamagedError
+from pr_metrics.passes.post import Post
 from pr_metrics.plumbing.jobs import Workers
 from pr_metrics.rows.arrival import Part
 from pr_metrics.storage.blocks import Columns
@@ -73,27 +73,24 @@ class Sharing:
         self._stamp = digest([settings, parts[0].with_lost, sorted(parts[0].factors.items())])
         # The rest of the memory is for the stretches and the sums.
         self.shelf = Shelf(plan.limits.memory_mb / 16)
+        self.post, self.count = Post(self._folder, os.urandom(12).hex()), workers.count
         if workers.are_apart:
-            self.shelf = _SharedShelf(self._folder)
+            self.shelf = _SharedShelf(self.post)
 
     def __enter__(self) -> "Sharing":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if isinstance(shelf := self.shelf, _SharedShelf):
+        if self._workers.are_apart:
+            prefix = self.post.prefix
             with suppress(OSError):
-                delete_files(self._folder, self._folder, lambda f: f.name.startswith(shelf.prefix))
+                delete_files(self._folder, self._folder, lambda file: file.name.startswith(prefix))
 
     def map(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
-        found = self._workers.map(partial(_or_damage, hash_in_use(), work), items)
-        for result in found:
-            if isinstance(result, DamagedError):
-                raise result
-        return found
+        return _or_raised(self._workers.map(partial(_or_damage, hash_in_use(), work), items))
 
     def each(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
-        """Do as `map` does, for items that are too small to be a job each."""
-        return [*chain.from_iterable(self.map(partial(_for_each, work), self.in_groups(items)))]
+        return _or_raised(self._workers.each(partial(_or_damage, hash_in_use(), work), items))
 
     def sorted_runs(
         self,
@@ -107,15 +104,13 @@ class Sharing:
         stamp = digest([self._stamp, depends_on])
         sort = partial(_sorted_runs, self._folder, suffix, stamp, arrange, self.shelf)
         runs = defaultdict(list)
-        for found in self.map(sort, self.in_groups(list(enumerate(sources)))):
+        for found in self.each(sort, list(enumerate(sources))):
             for run in found:
                 runs[run.about["name"]].append(run)
         return runs
 
     def in_groups(self, items: Sequence[S]) -> list[Sequence[S]]:
-        """Deal `items` out in their order, into a few groups for each worker."""
-        size = -(-len(items) // (self._workers.count * (2 if self._workers.are_apart else 8)))
-        return [items[at : at + size] for at in range(0, len(items), size or 1)]
+        return self._workers.in_groups(items)
 
     def shares(self, runs: Sequence[SortedRun]) -> int:
         return max(min(self._workers.count, sum(run.height for run in runs) // LEAST_SHARE), 1)
@@ -128,14 +123,12 @@ class Sharing:
 class _SharedShelf(Shelf):
     """Writes every run where the workers of a cluster can read it."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder, self.prefix = folder, os.urandom(12).hex()
+    def __init__(self, post: Post) -> None:
+        self._post = post
 
     def put(self, run: Any) -> Any:
-        try:
-            return _write(self._folder, f"{self.prefix}.{os.urandom(8).hex()}", "", [run])[0]
-        except OSError as error:
-            raise DamagedError(str(error)) from None
+        with self._post.new_file() as name:
+            return _write(self._post.folder, name, "", [run])[0]
 
 
 def _or_damage(our_hash: int, work: Callable[[S], Any], item: S) -> Any:
@@ -148,8 +141,11 @@ def _or_damage(our_hash: int, work: Callable[[S], Any], item: S) -> Any:
         return error
 
 
-def _for_each(work: Callable[[S], T], items: Sequence[S]) -> list[T]:
-    return [work(item) for item in items]
+def _or_raised(found: list[Any]) -> list[Any]:
+    for result in found:
+        if isinstance(result, DamagedError):
+            raise result
+    return found
 
 
 def _sorted_runs(
@@ -158,23 +154,19 @@ def _sorted_runs(
     stamp: str,
     arrange: Arrange,
     shelf: Shelf,
-    sources: Sequence[tuple[int, BatchSource]],
+    numbered: tuple[int, BatchSource],
 ) -> list[SortedRun]:
-    found = []
-    for number, source in sources:
-        runs = _arranged(source, number, arrange)
-        if source.piece:
-            name, own = f"{source.piece}.{suffix}", digest([stamp, source.files, hash_in_use()])
-            if (cached := _read(folder, name, own)) is not None:
-                found += cached
-                continue
-            runs = iter(made := list(runs))
-            if sum(run.height for run in made) >= _LEAST_CACHED:
-                with suppress(OSError):
-                    found += _write(folder, name, own, made)
-                    continue
-        found += map(shelf.put, runs)
-    return found
+    number, source = numbered
+    runs = _arranged(source, number, arrange)
+    if source.piece:
+        name, own = f"{source.piece}.{suffix}", digest([stamp, source.files, hash_in_use()])
+        if (cached := _read(folder, name, own)) is not None:
+            return cached
+        runs = iter(made := list(runs))
+        if sum(run.height for run in made) >= _LEAST_CACHED:
+            with suppress(OSError):
+                return _write(folder, name, own, made)
+    return list(map(shelf.put, runs))
 
 
 def _arranged(source: BatchSource, number: int, arrange: Arrange) -> Iterator[SortedRun]:

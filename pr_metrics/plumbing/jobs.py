@@ -100,6 +100,20 @@ class Workers:
         found = dict(self.runner.map(jobs))
         return [found[job] for job in jobs]
 
+    def each(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        """Do as `map` does, for items that are too many to be a job each."""
+        found = self.map(partial(_for_each, work), self.in_groups(items))
+        return [one for some in found for one in some]
+
+    def in_groups(self, items: Sequence[S]) -> list[Sequence[S]]:
+        """Deal `items` out in their order, into a few groups for each worker."""
+        size = -(-len(items) // (self.count * (2 if self.are_apart else 8)))
+        return [items[at : at + size] for at in range(0, len(items), size or 1)]
+
+
+def _for_each(work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    return [work(item) for item in items]
+
 
 def in_threads(work: Callable[[S], T], items: Collection[S]) -> Iterator[T]:
     """Yield the results in order. Only a few are ahead at a time, so that they cannot pile up."""

@@ -16,7 +16,7 @@ from pr_metrics.errors import UnreadableError, did_you_mean, shareable
 from pr_metrics.rows.checks import check_fields
 from pr_metrics.rows.convert import Converter
 from pr_metrics.rows.notes import Notes, file_table
-from pr_metrics.rows.reader import RowFilter, TaskReader
+from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.truth import Truth
 from pr_metrics.rows.wanted import all_models, names_in
 from pr_metrics.schemas.predictions import Rules
@@ -53,8 +53,6 @@ class Part:
     """Under `labelled`: what the passes multiply the weights of each kind of rows by."""
     kept: Mapping[str, set[str]] | None = field(default=None, compare=False)
     """The pieces in that folder that stand in for the files, each with the files it serves for."""
-    only: RowFilter | None = None
-    """Chooses the part's own rows, where other parts read the same files."""
 
 
 def model_batches(
@@ -63,13 +61,10 @@ def model_batches(
     """Yield the rows within the window, each batch with its model if it has just one."""
     time = None if plan.reads_time else plan.columns.time
     is_extra = time and time not in wanted.columns
-    if time and is_extra and not key_of(part.sources[0], time)[0]:
-        wanted = replace(wanted, columns=(*wanted.columns, time), optional=wanted.optional | {time})
+    wanted = wanted_with_any_day(plan, wanted, part.sources[0])
     for batch in read_batches(part.sources, wanted, notes.findings.refuse, part.span):
         try:
-            if not (frame := part.only(plan, batch) if part.only else batch).height:
-                continue
-            frame = _in_one_precision(within_window(frame, plan, notes), plan, notes)
+            frame = _in_one_precision(within_window(batch, plan, notes), plan, notes)
             if time:
                 frame = _with_any_day(frame, part, time, plan)
                 frame = frame.drop(time, strict=False) if is_extra else frame
@@ -78,6 +73,14 @@ def model_batches(
             notes.refuse_batch(batch, error)
             continue
         yield from pieces
+
+
+def wanted_with_any_day(plan: Plan, wanted: Wanted, source: Source) -> Wanted:
+    """Also read the time where the files have it and no window needs it, for the ledger's days."""
+    time = None if plan.reads_time else plan.columns.time
+    if time and time not in wanted.columns and not key_of(source, time)[0]:
+        return replace(wanted, columns=(*wanted.columns, time), optional=wanted.optional | {time})
+    return wanted
 
 
 def models_of_batch(plan: Plan, name: str | None) -> dict[str, Model]:

@@ -1,7 +1,5 @@
 """The part of a task that says which columns are read, and converts them."""
 
-from collections.abc import Callable
-
 import numpy as np
 import polars as pl
 
@@ -13,8 +11,6 @@ from pr_metrics.plumbing.arrays import Array
 from pr_metrics.rows.convert import TRUTH, Converter, Field, Output, Rows
 from pr_metrics.rows.draws import CHANCE
 from pr_metrics.sources.batches import Wanted
-
-RowFilter = Callable[[Plan, pl.DataFrame], pl.DataFrame]
 
 
 class TaskReader:

@@ -28,7 +28,6 @@ from pr_metrics.rows.repeats import report_repeats
 from pr_metrics.rows.truth_table import TIME, are_current, if_revised, plan_of_truth, read_truth
 from pr_metrics.rows.wanted import label_columns
 from pr_metrics.sources.batches import FILE
-from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import Source
 
 _OWN_ID = "__own_id"
@@ -124,7 +123,7 @@ def _load(sources: Sequence[Source], plan: Plan, reader: TaskReader) -> Labels:
     plan = plan_of_truth(plan, sources)
     notes, table = Notes(sources), IdTable(plan.limits.memory_mb / 2)
     is_empty = True
-    for frame in plain_labels(plan, reader, notes):
+    for frame in _plain_labels(plan, reader, notes):
         table.add(frame)
         is_empty = False
     if is_empty:
@@ -143,12 +142,10 @@ def _load(sources: Sequence[Source], plan: Plan, reader: TaskReader) -> Labels:
     return Labels(reader, table, notes.findings.table(), days)
 
 
-def plain_labels(
-    plan: Plan, reader: TaskReader, notes: Notes, span: Span | None = None
-) -> Iterator[pl.DataFrame]:
+def _plain_labels(plan: Plan, reader: TaskReader, notes: Notes) -> Iterator[pl.DataFrame]:
     """Yield the valid rows of the files of `notes`, with ID. `plan` is that of the truth."""
     convert = partial(reader.convert_labels, prefix="")
-    for frame, _ in read_truth(plan, reader, notes, convert, span=span):
+    for frame, _ in read_truth(plan, reader, notes, convert):
         with notes.refusing(frame):
             yield _plain(frame, plan, reader, notes.sources[frame[FILE][0]])
 
@@ -158,7 +155,7 @@ def places_of(frame: pl.DataFrame) -> pl.Series:
     return frame[FILE].cast(pl.Int64) * 2**_ROW_BITS + frame[ROW]
 
 
-def days_around(times: pl.Series, plan: Plan) -> tuple[float, float]:
+def _days_around(times: pl.Series, plan: Plan) -> tuple[float, float]:
     """Return the days of labels that were given at these `times`, as `Labels.days` has them."""
     days = times.dt.date().to_physical().to_numpy().astype(float)
     is_later = days > (plan.as_of - _EPOCH).days
@@ -170,7 +167,7 @@ def _remove_later(table: IdTable, plan: Plan) -> tuple[float, float]:
     before, after, start = -inf, inf, 0
     for rows in table.pieces():
         table.remove(start + np.flatnonzero(rows[TIME].dt.date() > plan.as_of))
-        last, following = days_around(rows[TIME], plan)
+        last, following = _days_around(rows[TIME], plan)
         before, after, start = max(before, last), min(after, following), start + rows.height
     return before, after
 

@@ -18,11 +18,10 @@ from pr_metrics.rows.convert import Converter, Field
 from pr_metrics.rows.draws import chance_columns, numbers_in
 from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.own_schema import check_own_schema
-from pr_metrics.rows.reader import RowFilter, TaskReader
+from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.wanted import label_columns, wanted_truth
 from pr_metrics.schemas.predictions import Rules
 from pr_metrics.sources.batches import FILE, read_batches
-from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import Source
 
 TIME = "__time"
@@ -52,20 +51,15 @@ def read_truth(
     notes: Notes,
     convert: Callable[[Converter], Converted],
     within: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
-    span: Span | None = None,
-    only: RowFilter | None = None,
 ) -> Iterator[tuple[pl.DataFrame, Converted | None]]:
     """Yield each batch of the files of `notes`, with what `convert` makes of its labelled rows.
 
     `plan` is that of the truth. The columns have the names of `plan.columns`, and TIME is added.
-    `within` chooses the rows to look at, among those that a part's `only` leaves. Every fault is
-    noted, and makes the data invalid.
+    `within` chooses the rows to look at. Every fault is noted, and makes the data invalid.
     """
     wanted = wanted_truth(plan, reader)
-    for frame in read_batches(notes.sources, wanted, notes.findings.refuse, span):
+    for frame in read_batches(notes.sources, wanted, notes.findings.refuse):
         with notes.refusing(frame):
-            if not (frame := only(plan, frame) if only else frame).height:
-                continue
             if not (frame := within(frame) if within else frame).height:
                 continue
             described = _described(Converter(frame, plan), reader)

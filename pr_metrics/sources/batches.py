@@ -1,8 +1,8 @@
 """Files of any format as batches of the wanted columns, each row with its file and number."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
@@ -16,7 +16,14 @@ from pr_metrics.columns.nested import find_steps, may_be_nested, with_nested
 from pr_metrics.columns.values import without_null_values
 from pr_metrics.config.plan import POSITION
 from pr_metrics.config.reading import Format, ReadOptions
-from pr_metrics.errors import StorageError, UnreadableError, did_you_mean, listed, shareable
+from pr_metrics.errors import (
+    DamagedError,
+    StorageError,
+    UnreadableError,
+    did_you_mean,
+    listed,
+    shareable,
+)
 from pr_metrics.sources import columnar
 from pr_metrics.sources.columnar import Categories, Span
 from pr_metrics.sources.hive import with_hive_keys
@@ -70,15 +77,7 @@ def read_batches(
     waiting: list[pl.DataFrame] = []
     rows = 0
     own = {name: wanted.own_names.get(name, name) for name in wanted.columns}
-    if wanted.own_names:
-        numeric = frozenset(own.get(name, name) for name in wanted.numeric)
-        columns = tuple(dict.fromkeys(own.values()))
-        needed = {there for name, there in own.items() if name not in wanted.optional}
-        optional = frozenset(columns) - needed
-        wanted = replace(
-            wanted, columns=columns, numeric=numeric, coded=frozenset(), optional=optional
-        )
-    for frame in _frames(sources, wanted, refuse, span):
+    for frame in _frames(sources, in_own_names(wanted), refuse, span):
         if wanted.own_names:
             present = {name: frame[there] for name, there in own.items() if there in frame}
             frame = pl.DataFrame(present).hstack(frame.select(FILE, ROW))
@@ -94,6 +93,30 @@ def read_batches(
         yield pl.concat(waiting)
 
 
+def in_own_names(wanted: Wanted) -> Wanted:
+    """Name the wanted columns as the files do."""
+    if not wanted.own_names:
+        return wanted
+    own = {name: wanted.own_names.get(name, name) for name in wanted.columns}
+    numeric = frozenset(own.get(name, name) for name in wanted.numeric)
+    columns = tuple(dict.fromkeys(own.values()))
+    optional = frozenset(columns) - {own[name] for name in own if name not in wanted.optional}
+    return replace(wanted, columns=columns, numeric=numeric, coded=frozenset(), optional=optional)
+
+
+def unchecked_frames(
+    source: Source, wanted: Wanted, span: Span | None, categories: Categories | None = None
+) -> Generator[pl.DataFrame, None, None]:
+    """Yield ROW and those wanted columns that the file itself has."""
+    if source.dealt:
+        for frame in source.dealt():
+            yield frame[[name for name in frame.columns if name in (*wanted.columns, ROW)]]
+        return
+    with _doubting_cuts(source, span), unchanged([source]), _reading(source):
+        frames = _as_logged(_read_one(source, wanted, span, categories or {}), source, span)
+        yield from _numbered(frames, source, wanted, span)
+
+
 def _frames(
     sources: Sequence[Source], wanted: Wanted, refuse: Refuse, span: Span | None
 ) -> Iterator[pl.DataFrame]:
@@ -103,22 +126,34 @@ def _frames(
         return
     for index, source in enumerate(sources):
         try:
-            with unchanged([source]), _reading(source):
-                frames = _as_logged(_read_one(source, wanted, span, categories), source, span)
-                for frame in _numbered(frames, source, wanted, span):
+            with closing(unchecked_frames(source, wanted, span, categories)) as frames:
+                for frame in frames:
                     file = pl.Series(FILE, [index], pl.UInt32).new_from_index(0, frame.height)
                     frame = frame.hstack([file])
-                    frame = with_hive_keys(frame, [source], None, wanted.columns, _time(wanted))
-                    younger = {*match_columns(source.columns, wanted.columns), *wanted.may_lack}
-                    younger = younger.intersection(wanted.columns) - {*frame.columns}
-                    frame = frame.hstack([_nulls(name, frame.height) for name in sorted(younger)])
-                    if problems := _lacking(source, frame, wanted):
-                        for problem in problems:
-                            refuse(source, problem)
+                    with _reading(source):
+                        frame = with_hive_keys(frame, [source], None, wanted.columns, _time(wanted))
+                        younger = {*match_columns(source.columns, wanted.columns), *wanted.may_lack}
+                        younger = younger.intersection(wanted.columns) - {*frame.columns}
+                        frame = frame.hstack([_nulls(n, frame.height) for n in sorted(younger)])
+                        problems = _lacking(source, frame, wanted)
+                    for problem in problems:
+                        refuse(source, problem)
+                    if problems:
                         break
                     yield from frame.iter_slices(wanted.batch_rows)
         except UnreadableError as error:
             refuse(source, error)
+
+
+@contextmanager
+def _doubting_cuts(source: Source, span: Span | None) -> Iterator[None]:
+    """What looks like a fault in a piece of a text file may come from the cut."""
+    try:
+        yield
+    except UnreadableError:
+        if span and source.cuts:
+            raise DamagedError("this piece cannot be read by itself") from None
+        raise
 
 
 def _as_logged(
@@ -141,6 +176,9 @@ def _numbered(
     if POSITION not in wanted.columns:
         yield from frames
         return
+    if span and source.cuts:
+        yield from _numbered_by_line(frames, source, wanted, span)
+        return
     has_one = source.format == "csv" and len(header(source, wanted.options, wanted.columns)) == 1
     start, first_line = span[0] if span else 0, None
     for frame in frames:
@@ -154,6 +192,21 @@ def _numbered(
         start += frame.height
 
 
+def _numbered_by_line(
+    frames: Iterator[pl.DataFrame], source: Source, wanted: Wanted, span: Span
+) -> Iterator[pl.DataFrame]:
+    """In a piece of a text file, a row's line tells its position if each line holds one row."""
+    first = next(_read_one(source, wanted, None, {}), pl.DataFrame({ROW: [1]}))[ROW][0]
+    line = max(span[0] + 1, first)
+    for frame in frames:
+        if frame[ROW][-1] != line + frame.height - 1:
+            raise DamagedError("some lines hold no row")
+        yield frame.with_columns((frame[ROW] - first).alias(POSITION))
+        line += frame.height
+    if line <= span[1] < max(source.cuts):
+        raise DamagedError("some lines hold no row")
+
+
 def _time(wanted: Wanted) -> tuple[str | None, str | None]:
     return wanted.time, wanted.options.date_format
 
@@ -163,7 +216,8 @@ def _read_together(
 ) -> pl.DataFrame | None:
     """Read many small files in one scan. Return None if they must be read one by one."""
     names = {tuple(name for name, _ in source.keys) for source in sources}
-    if len(sources) < 4 or len(names) > 1 or not all(map(columnar.is_small_parquet, sources)):
+    are_small = all(columnar.is_small_parquet(one) and not one.dealt for one in sources)
+    if len(sources) < 4 or len(names) > 1 or not are_small:
         return None
     try:
         with unchanged(sources), _reading(sources[0]):
@@ -192,8 +246,9 @@ def _read_one(
     roots = {root for root, _ in steps.values()} - set(plain)
     columns = [*plain, *sorted(roots)]
     if reader := _row_reader(source):
-        coded = [categories] if source.format == "csv" else []
-        frames = reader.read(source, wanted.options, columns, wanted.numeric, *coded)
+        more: dict[str, object] = {"categories": categories} if source.format == "csv" else {}
+        more |= {"span": span} if span else {}
+        frames = reader.read(source, wanted.options, columns, wanted.numeric, **more)
     else:
         frames = columnar.read(source, columns, span, wanted.batch_rows, categories)
     filled = (frame for frame in frames if frame.height)

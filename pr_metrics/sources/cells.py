@@ -58,6 +58,11 @@ class CellReader:
         """Whether any parser may read the numbers, since no mark or spelling is in question."""
         return self._point and not self._comma and len(self._missing) == 1
 
+    @property
+    def marks(self) -> tuple[bool, bool]:
+        """Whether the file has shown a decimal comma, and a point."""
+        return self._comma, self._point
+
     def clean(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Trim a batch of text columns and ROW, mark missing values, and parse the numbers.
 
@@ -91,14 +96,14 @@ class CellReader:
                 self._last[name] = columns[name][-1] or 0
         return pl.DataFrame([*columns.values(), batch[ROW]])
 
-    def refuse_total(self, last_row: Sequence[str], row: int) -> None:
+    def refuse_total(self, last_row: Sequence[str], row: int, has_seen_all: bool = True) -> None:
         """Raise if the last row holds totals, which would count as one more prediction.
 
         A class or a slice may be called Total too, so the row must also have an empty cell, or a
         number that is the sum of those above it.
         """
         cells = [cell.strip(' "') for cell in last_row]
-        is_sum = any(
+        is_sum = not has_seen_all or any(
             last and math.isclose(self._sums[name] - last, last, rel_tol=0.005)
             for name, last in self._last.items()
         )

@@ -12,7 +12,7 @@ from pr_metrics.columns.headers import ROW, match_columns
 from pr_metrics.sources.source import Source
 
 Span = tuple[int, int]
-"""The first row, counted from 0, and the row after the last."""
+"""The first row, counted from 0, and the row after the last. In a text file these are lines."""
 
 Categories = Mapping[str, pl.Categorical]
 """For each wanted column, the Categorical type that it is given if it holds text."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
@@ -20,12 +20,12 @@ from pr_metrics.columns.headers import (
     without_twins,
 )
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.errors import DamagedError, UnreadableError, shareable
 from pr_metrics.plumbing.arrays import in_chunks
 from pr_metrics.sources.cells import CellReader, rows_like
-from pr_metrics.sources.columnar import Categories
+from pr_metrics.sources.columnar import Categories, Span
 from pr_metrics.sources.dialect import Layout, find_layout
-from pr_metrics.sources.lines import LONGEST_ROW, arrow_input, blocks
+from pr_metrics.sources.lines import LONGEST_ROW, arrow_input, blocks, blocks_of_piece
 from pr_metrics.sources.source import Source
 
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -43,6 +43,7 @@ def read(
     wanted: Sequence[str],
     numeric: Collection[str],
     categories: Categories | None = None,
+    span: Span | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield batches. The columns in `categories` may come with those types, and not as text."""
     layout, body = _open(source, options, wanted)
@@ -53,25 +54,45 @@ def read(
     is_single = not any(TWIN in name for name in columns)
     parser = _Parser(layout, {name: names.index(own) for name, own in columns.items()})
     cells = CellReader(options, numeric, categories, expect_point=layout.separator != ";")
-    last = b"", 0, 0
-    for block, rows in parser.whole_records(body):
+    last, line = (b"", 0, 0), layout.lines_before_data + 1
+
+    def cleaned(block: bytes, rows: range) -> Iterator[pl.DataFrame]:
         types = dict.fromkeys(categories or (), _DICTIONARY)
         types |= dict.fromkeys(numeric if cells.has_plain_numbers else (), pa.float64())
         for batch in parser.parse(block, rows, types if is_single else {}).iter_slices(500_000):
             yield cells.clean(without_twins(batch))
+
+    if span:
+        # Each piece reads its numbers as the start of the file shows them.
+        for start in islice(parser.whole_records(body, line), 1):
+            list(cleaned(*start))
+        body, line = _piece(source, options, span, line), max(line, span[0] + 1)
+    marks = cells.marks
+    for block, rows in parser.whole_records(body, line):
+        for batch in cleaned(block, rows):
+            if span and cells.marks != marks:
+                raise DamagedError("the other pieces do not know this decimal mark")
+            yield batch
             last = block, batch[ROW][-1], rows.stop
     block, row, stop = last
-    line = block.rsplit(b"\n", stop - row + 1)[row - stop - 1]
-    cells.refuse_total(line.decode().split(layout.separator), row)
+    text = block.rsplit(b"\n", stop - row + 1)[row - stop - 1]
+    cells.refuse_total(text.decode().split(layout.separator), row, has_seen_all=not span)
+
+
+def _piece(source: Source, options: ReadOptions, span: Span, first_line: int) -> Iterator[bytes]:
+    """Yield the blocks of a piece, without the lines above the `first_line` of the data."""
+    above = max(first_line - 1 - span[0], 0)
+    for block in _unescaped(blocks_of_piece(source, options.encoding, span), options):
+        *skipped, block = block.split(b"\n", above)
+        above -= len(skipped)
+        yield block
 
 
 def _open(
     source: Source, options: ReadOptions, wanted: Sequence[str]
 ) -> tuple[Layout | None, Iterator[bytes]]:
     """Return the file's layout, or None if it is empty, and the blocks below its header."""
-    stream = blocks(source.path, options.encoding)
-    if options.escape and options.escape != '"':
-        stream = (_with_doubled_quotes(block, options.escape) for block in stream)
+    stream = _unescaped(blocks(source.path, options.encoding), options)
     needed = (options.header_row or TITLE_ROWS) + 20
     start = b""
     for block in stream:
@@ -89,6 +110,12 @@ def _open(
             )
         return None, stream
     return layout, chain([start.split(b"\n", layout.lines_before_data)[-1]], stream)
+
+
+def _unescaped(stream: Iterator[bytes], options: ReadOptions) -> Iterator[bytes]:
+    if options.escape and options.escape != '"':
+        return (_with_doubled_quotes(block, options.escape) for block in stream)
+    return stream
 
 
 def _with_doubled_quotes(block: bytes, escape: str) -> bytes:
@@ -120,9 +147,8 @@ class _Parser:
         field = f"{padding}(?:{_QUOTED}{padding}|{self._plain})?"
         self._record = rf"{field}(?:{separator}{field})*\n"
 
-    def whole_records(self, body: Iterator[bytes]) -> Iterator[tuple[bytes, range]]:
+    def whole_records(self, body: Iterator[bytes], line: int) -> Iterator[tuple[bytes, range]]:
         """Cut the blocks so that none ends inside quotes, and yield each with its line numbers."""
-        line = self._layout.lines_before_data + 1
         rest = b""
         for block in body:
             block, rest = rest + block, b""

@@ -6,23 +6,31 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pr_metrics import storage
-from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.errors import DamagedError, UnreadableError, shareable
+from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import compression_of
+from pr_metrics.sources.source import Source
 
 BLOCK_BYTES = 8 << 20
 LONGEST_ROW = 64 << 20
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _FIRST_BYTES = 256 << 10
 """The first block is small, since often only the header is asked for."""
 
 
-def blocks(path: str, encoding: str, is_one_value: bool = False) -> Generator[bytes, None, None]:
-    """Yield the file in blocks of whole lines, with every kind of line end made a line feed."""
+def blocks(
+    path: str, encoding: str, is_one_value: bool = False, within: Span | None = None
+) -> Generator[bytes, None, None]:
+    """Yield the file in blocks of whole lines, with every kind of line end made a line feed.
+
+    `within` is a range of bytes.
+    """
     rest = b""
-    with closing(_in_utf8(path, encoding)) as chunks:
+    with closing(_in_utf8(path, encoding, within)) as chunks:
         for chunk in chunks:
             if b"\0" in chunk:
                 raise _wrong_encoding(encoding, "it holds NUL bytes")
@@ -40,6 +48,16 @@ def blocks(path: str, encoding: str, is_one_value: bool = False) -> Generator[by
                 )
     if rest:
         yield _tidied(rest + b"\n", encoding)
+
+
+def blocks_of_piece(source: Source, encoding: str, span: Span) -> Generator[bytes, None, None]:
+    """Yield the blocks between two of the file's `cuts`."""
+    lines, (start, stop) = span[0], (source.cuts[line] for line in span)
+    for block in blocks(source.path, encoding, within=(start, stop)):
+        lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        yield block
+    if lines != span[1] and stop < source.size:
+        raise DamagedError("the lines after these would get wrong numbers")
 
 
 def whole_text(path: str, encoding: str) -> bytes:
@@ -84,7 +102,7 @@ def _tidied(block: bytes, encoding: str) -> bytes:
     return block
 
 
-def _in_utf8(path: str, encoding: str) -> Generator[bytes, None, None]:
+def _in_utf8(path: str, encoding: str, within: Span | None = None) -> Generator[bytes, None, None]:
     import pyarrow as pa
 
     try:
@@ -98,9 +116,10 @@ def _in_utf8(path: str, encoding: str) -> Generator[bytes, None, None]:
         ) from None
     with storage.named_failures(path), storage.open_input(path) as file, _decoding(encoding):
         # Exports often write gzip under a name that does not say so.
-        compression = compression_of(path) or ("gzip" if file.read(2) == _GZIP else None)
+        compression = compression_of(path) or ("gzip" if file.read(2) == GZIP else None)
         file.seek(0)
-        stream = pa.input_stream(file, compression=compression)
+        piece = file.get_stream(within[0], within[1] - within[0]) if within else file
+        stream = pa.input_stream(piece, compression=compression)
         stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         size = min(_FIRST_BYTES, BLOCK_BYTES)
         while chunk := stream.read(size):

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -15,8 +15,9 @@ from pr_metrics.columns.headers import ROW, match_columns
 from pr_metrics.columns.values import in_lists
 from pr_metrics.config.plan import POSITION
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import UnreadableError, listed, shareable
-from pr_metrics.sources.lines import arrow_input, blocks, numbered_lines
+from pr_metrics.errors import DamagedError, UnreadableError, listed, shareable
+from pr_metrics.sources.columnar import Span
+from pr_metrics.sources.lines import arrow_input, blocks, blocks_of_piece, numbered_lines
 from pr_metrics.sources.source import Source
 from pr_metrics.tally.spelling import as_text
 
@@ -25,14 +26,20 @@ _EXACT_IN_FLOAT = 2**53
 
 def header(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[str]:
     """Return the keys. One may first appear late, so this reads until all wanted are seen."""
-    return [key.strip() for key in _keys(source, options, wanted)]
+    return [key.strip() for key in _keys(_objects(source, options), wanted)]
 
 
 def read(
-    source: Source, options: ReadOptions, wanted: Sequence[str], numeric: Collection[str]
+    source: Source,
+    options: ReadOptions,
+    wanted: Sequence[str],
+    numeric: Collection[str],
+    span: Span | None = None,
 ) -> Iterator[pl.DataFrame]:
-    keys = match_columns(_keys(source, options, wanted), wanted)
-    for block, lines in _objects(source, options):
+    keys = match_columns(_keys(_objects(source, options, span), wanted), wanted)
+    if span and keys != match_columns(_keys(islice(_objects(source, options), 1), wanted), wanted):
+        raise DamagedError("the pieces differ in their keys")
+    for block, lines in _objects(source, options, span):
         columns = _typed_columns(block, lines, set(keys.values()))
         if columns is None:
             objects = _parse_each(lines)
@@ -43,9 +50,9 @@ def read(
         yield from batch.iter_slices(500_000)
 
 
-def _keys(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[str]:
+def _keys(objects: Iterable[tuple[bytes, pl.DataFrame]], wanted: Sequence[str]) -> list[str]:
     keys: dict[str, None] = {}
-    for block, lines in _objects(source, options):
+    for block, lines in objects:
         if (table := _arrow_table(block, lines)) is not None:
             keys |= dict.fromkeys(table.column_names)
         else:
@@ -57,10 +64,13 @@ def _keys(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[s
     return list(keys)
 
 
-def _objects(source: Source, options: ReadOptions) -> Iterator[tuple[bytes, pl.DataFrame]]:
+def _objects(
+    source: Source, options: ReadOptions, span: Span | None = None
+) -> Iterator[tuple[bytes, pl.DataFrame]]:
     """Yield each block, with a table of its lines that are not blank."""
-    first = 1
-    for block in _as_lines(source, options):
+    first = span[0] + 1 if span else 1
+    stream = blocks_of_piece(source, options.encoding, span) if span else _as_lines(source, options)
+    for block in stream:
         lines = numbered_lines(block, first).with_columns(pl.col("text").str.strip_chars())
         first += lines.height
         lines = lines.filter(pl.col("text") != "")

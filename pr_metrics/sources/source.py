@@ -42,6 +42,10 @@ class Source:
     """How many rows that table's log says it has, if it does."""
     is_stand_in: bool = False
     """Whether it has no rows, and stands for the predictions that a partition of labels lacks."""
+    cuts: Mapping[int, int] = field(default_factory=dict, compare=False)
+    """Where the pieces of a text file start, and the last ends: the byte after so many lines."""
+    dealt: "Callable[[], Iterator[pl.DataFrame]] | None" = field(default=None, compare=False)
+    """Yields one worker's rows in place of the file's, where a cluster has dealt those out."""
 
     @property
     def listed_stamp(self) -> str:

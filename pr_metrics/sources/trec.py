@@ -7,9 +7,10 @@ import polars as pl
 
 from pr_metrics.columns.headers import ROW
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.errors import DamagedError, UnreadableError, shareable
 from pr_metrics.sources.cells import CellReader
-from pr_metrics.sources.lines import blocks, numbered_lines
+from pr_metrics.sources.columnar import Span
+from pr_metrics.sources.lines import blocks, blocks_of_piece, numbered_lines
 from pr_metrics.sources.source import Source
 
 _RUN = ("query", "Q0", "item", "rank", "score", "run name")
@@ -24,15 +25,25 @@ def header(source: Source, options: ReadOptions, wanted: Sequence[str]) -> list[
 
 
 def read(
-    source: Source, options: ReadOptions, wanted: Sequence[str], numeric: Collection[str]
+    source: Source,
+    options: ReadOptions,
+    wanted: Sequence[str],
+    numeric: Collection[str],
+    span: Span | None = None,
 ) -> Iterator[pl.DataFrame]:
     names = header(source, options, wanted)
     fields: Sequence[str] = _QRELS if "label" in wanted else _RUN
     cells = CellReader(options, names[2:])
-    first = 1
-    for block in blocks(source.path, options.encoding):
-        if first == 1 and fields == _QRELS and block.startswith(_BEIR_HEADER):
-            block, fields, first = block.removeprefix(_BEIR_HEADER), _BEIR, 2
+    marks = cells.marks
+    first, stream = 1, blocks(source.path, options.encoding)
+    start = next(blocks(source.path, options.encoding), b"") if fields == _QRELS else b""
+    if start.startswith(_BEIR_HEADER):
+        fields = _BEIR
+    if span:
+        first, stream = span[0] + 1, blocks_of_piece(source, options.encoding, span)
+    for block in stream:
+        if first == 1 and fields == _BEIR:
+            block, first = block.removeprefix(_BEIR_HEADER), 2
             if not block:
                 continue
         if (batch := _regular_lines(block, fields, names)) is None:
@@ -45,6 +56,8 @@ def read(
             count = block.count(b"\n")
             batch = _any_lines(block, first, fields)
             batch = batch.with_columns(cells.clean(batch.select(names[2], ROW)))
+        if span and cells.marks != marks:
+            raise DamagedError("the other pieces do not know this decimal mark")
         first += count
         yield from batch.select(*(name for name in names if name in wanted), ROW).iter_slices(
             500_000

@@ -1,6 +1,8 @@
 """On a cluster no worker loads a whole truth table, and each row still gets its own label."""
 
+from pathlib import Path
 from threading import current_thread
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -10,8 +12,10 @@ from cases import assert_same_reports, evaluate, findings, row, write
 from logs import day
 from sklearn.metrics import average_precision_score
 
+from pr_metrics import storage
 from pr_metrics.datasets import dealt_labels
-from pr_metrics.passes import sharing
+from pr_metrics.errors import DamagedError
+from pr_metrics.passes import post, sharing
 from pr_metrics.plumbing.jobs import Job
 from pr_metrics.rows import truth
 
@@ -22,7 +26,12 @@ KEYS = {"columns": {"id": "id", "label": "label", "score": "score"}, "as_of": da
 def loaded_whole(monkeypatch):
     """Has an entry for each time that a worker loads all labels. Jobs travel as on a cluster."""
     calls, load = [], truth._load
-    monkeypatch.setattr(truth, "_load", lambda *a: calls.append(a) or load(*a))
+
+    def noting(sources, *rest):
+        calls.extend(source for source in sources[:1] if not source.dealt)
+        return load(sources, *rest)
+
+    monkeypatch.setattr(truth, "_load", noting)
     monkeypatch.setattr(
         Job, "__call__", lambda job: cloudpickle.loads(cloudpickle.dumps(job.work))()
     )
@@ -72,19 +81,43 @@ def test_each_row_gets_the_label_that_a_join_gives_it(seed, tmp_path, request, l
 
 
 def test_what_workers_hand_each_other_holds_no_id_and_goes(tmp_path, three_workers, monkeypatch):
-    contents, write_runs = {}, sharing._write
+    contents, write_spare = {}, storage.write_spare
 
-    def noting(folder, name, *rest):
-        runs = write_runs(folder, name, *rest)
-        with open(f"{folder}/{name}", "rb") as file:
-            contents[file.name] = file.read()
-        return runs
+    def noting(location, *rest):
+        write_spare(location, *rest)
+        contents[location] = Path(location).read_bytes()
 
-    monkeypatch.setattr(sharing, "_write", noting)
+    monkeypatch.setattr(
+        "pr_metrics.count.row_files.storage", SimpleNamespace(join=storage.join, write_spare=noting)
+    )
     deliver(tmp_path)
     evaluate(None, output=tmp_path / "out", **settings(tmp_path))
     assert len(contents) > 3 and not any(b"secret" in content for content in contents.values())
-    assert not set(map(str, (tmp_path / "out").rglob("*"))) & set(contents)
+    handed = {name for name in contents if not name.endswith((".keys", ".rows"))}
+    assert len(handed) > 20 and not set(map(str, (tmp_path / "out").rglob("*"))) & handed
+
+
+def test_a_parcel_that_has_changed_is_never_opened(tmp_path):
+    frame = pl.DataFrame({"id": ["secret"] * 9})
+    (parcel,) = post.Post(str(tmp_path), "ours").send([frame])
+    assert parcel.opened().equals(frame) and repr(parcel.key) not in repr(parcel)
+    content = bytearray(Path(parcel.file).read_bytes())
+    content[parcel.start + parcel.size // 2] ^= 1
+    Path(parcel.file).write_bytes(content)
+    with pytest.raises(DamagedError):
+        parcel.opened()
+
+
+def test_files_of_labels_may_differ_in_the_type_of_a_column(tmp_path, request, loaded_whole):
+    def with_tier(labels):
+        return labels.with_columns(tier=pl.int_range(pl.len()) % 3)
+
+    deliver(tmp_path, spoil=with_tier)
+    keys = settings(tmp_path) | {"slices": ["tier"]}
+    alone, _ = evaluate(None, **keys), request.getfixturevalue("three_workers")
+    loaded_whole.clear()
+    assert_same_reports(evaluate(None, **keys), alone, ("metrics", "coverage"))
+    assert alone.metrics["slice"].n_unique() > 3 and not loaded_whole
 
 
 @pytest.mark.parametrize(
@@ -95,11 +128,12 @@ def test_what_workers_hand_each_other_holds_no_id_and_goes(tmp_path, three_worke
     ],
     ids=["repeated", "null"],
 )
-def test_faults_of_the_labels_are_named_as_on_one_machine(spoil, tmp_path, request):
+def test_faults_of_the_labels_are_named_as_on_one_machine(spoil, tmp_path, request, loaded_whole):
     deliver(tmp_path, spoil=spoil)
     alone = findings(None, **settings(tmp_path))
     request.getfixturevalue("three_workers")
-    assert findings(None, **settings(tmp_path)).equals(alone)
+    loaded_whole.clear()
+    assert findings(None, **settings(tmp_path)).equals(alone) and not loaded_whole
 
 
 @pytest.mark.parametrize("harm", ["out of reach", "deleted", "other hashes"])
@@ -120,6 +154,6 @@ def test_workers_that_cannot_share_load_all(
         ours = current_thread()
         monkeypatch.setattr(sharing, "hash_in_use", lambda: int(current_thread() is ours))
     else:
-        monkeypatch.setattr(dealt_labels, "is_within_reach", lambda _: False)
+        monkeypatch.setattr(post, "is_within_reach", lambda _: False)
     result = evaluate(None, output=tmp_path / "out", **settings(tmp_path))
     assert loaded_whole and row(result.summary, 1)["support"] == both["label"].sum()

@@ -1,14 +1,18 @@
 """On a cluster each query or image is counted by one worker, wherever its rows lie."""
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
 import pytrec_eval
-from box_cases import as_tables, detect, pycocotools, random_coco, their_means
+from box_cases import as_tables, detect, detect_files, pycocotools, random_coco, their_means
 from cases import assert_same_reports, evaluate, findings, row, write
 
-from pr_metrics.datasets import dealt_units
-from pr_metrics.tasks.retrieval import results
+import pr_metrics
+from pr_metrics.datasets import dealing
+from pr_metrics.errors import DamagedError
+from pr_metrics.sources import batches
 
 TABLES = ("metrics", "summary", "coverage")
 QUERIES = 150
@@ -46,12 +50,16 @@ def settings(folder):
 
 
 @pytest.fixture
-def pieces_read(monkeypatch):
-    """Has, for each go of ranking, the number of pieces that it read."""
-    counts, read = [], results.Results.read
-    monkeypatch.setattr(
-        results.Results, "read", lambda own, parts: counts.append(len(parts)) or read(own, parts)
-    )
+def decoded(monkeypatch):
+    """Counts the rows that are decoded from each file, with all their columns."""
+    counts, read = Counter(), batches._read_one
+
+    def counting(source, wanted, *rest):
+        for frame in read(source, wanted, *rest):
+            counts[source.path] += frame.height * (len(wanted.columns) > 2)
+            yield frame
+
+    monkeypatch.setattr(batches, "_read_one", counting)
     return counts
 
 
@@ -63,14 +71,14 @@ def by_query(table, column):
 
 
 @pytest.mark.parametrize("is_scattered", [False, True])
-def test_workers_give_the_numbers_of_trec_eval(tmp_path, request, pieces_read, is_scattered):
+def test_workers_give_the_numbers_of_trec_eval(tmp_path, request, decoded, is_scattered):
     run, judged = deliver(tmp_path, is_scattered)
     alone = evaluate(None, **settings(tmp_path))
     jobs = request.getfixturevalue("three_workers")
-    pieces_read.clear()
+    decoded.clear()
     result = evaluate(None, output=tmp_path / "out", **settings(tmp_path))
     assert "count data 3/3" in jobs and "count data 1/1" not in jobs
-    assert is_scattered or max(pieces_read) <= 4
+    assert decoded.total() == run.height + judged.height
     evaluator = pytrec_eval.RelevanceEvaluator(by_query(judged, "grade"), {"map"})
     expected = sum(own["map"] for own in evaluator.evaluate(by_query(run, "score")).values())
     found = result.summary.filter(slice="overall", average="macro")["average_precision"]
@@ -94,14 +102,33 @@ def test_workers_give_the_numbers_of_trec_eval(tmp_path, request, pieces_read, i
 def test_faults_are_named_as_on_one_machine(tmp_path, request, spoil):
     deliver(tmp_path, spoil=spoil)
     alone = findings(None, **settings(tmp_path))
-    request.getfixturevalue("three_workers")
+    jobs = request.getfixturevalue("three_workers")
+    assert findings(None, **settings(tmp_path)).equals(alone)
+    assert "count data 1/1" not in jobs
+
+
+@pytest.mark.parametrize("name", ["run/2.parquet", "judged.parquet"])
+def test_a_file_that_cannot_be_read_is_never_passed_over(tmp_path, request, name):
+    deliver(tmp_path)
+    (tmp_path / name).write_bytes(b"PAR1 cut short")
+    alone, _ = findings(None, **settings(tmp_path)), request.getfixturevalue("three_workers")
+    assert alone["file"].item() == str(tmp_path / name)
     assert findings(None, **settings(tmp_path)).equals(alone)
 
 
-def test_a_file_that_cannot_be_read_is_never_passed_over(tmp_path, three_workers):
-    deliver(tmp_path)
-    (tmp_path / "run/2.parquet").write_bytes(b"PAR1 cut short")
-    assert str(tmp_path / "run/2.parquet") in findings(None, **settings(tmp_path))["file"]
+@pytest.mark.parametrize("header", ["", "query-id\tcorpus-id\tscore\n"], ids=["TREC", "BEIR"])
+def test_workers_share_one_trec_run_and_its_qrels(tmp_path, request, decoded, header):
+    run, judged = deliver(tmp_path)
+    line = "{}\t{}\t{}\n" if header else "{} 0 {} {}\n"
+    (tmp_path / "qrels").write_text(header + "".join(line.format(*own) for own in judged.rows()))
+    (tmp_path / "one").write_text("".join("{} Q0 {} 0 {} new\n".format(*own) for own in run.rows()))
+    dataset = {"path": str(tmp_path / "one"), "truth": str(tmp_path / "qrels"), "format": "trec"}
+    config = {"task": "retrieval", "datasets": {"data": dataset}}
+    alone, jobs = pr_metrics.evaluate(config), request.getfixturevalue("three_workers")
+    decoded.clear()
+    assert_same_reports(pr_metrics.evaluate(config), alone, TABLES)
+    assert jobs.count("deal out data 6/6") == 2 and "count data 3/3" in jobs
+    assert decoded.total() == run.height + judged.height
 
 
 def test_a_lost_result_is_an_error_among_the_queries_of_all_workers(tmp_path, request):
@@ -117,11 +144,18 @@ def test_a_lost_result_is_an_error_among_the_queries_of_all_workers(tmp_path, re
     assert evaluate(None, **keys).gates["reason"].equals(alone["reason"])
 
 
-def test_rows_that_no_worker_took_are_counted_by_one_job(tmp_path, three_workers, monkeypatch):
+def _gone(_):
+    raise DamagedError("gone")
+
+
+@pytest.mark.parametrize("harm", [lambda frame: frame.slice(1), _gone], ids=["short", "gone"])
+def test_rows_that_no_worker_took_are_counted_by_one_job(
+    tmp_path, three_workers, monkeypatch, harm
+):
     deliver(tmp_path)
-    rows_of, whole = dealt_units._rows_of, evaluate(None, **settings(tmp_path))
+    opened, whole = dealing.Parcel.opened, evaluate(None, **settings(tmp_path))
     three_workers.clear()
-    monkeypatch.setattr(dealt_units, "_rows_of", lambda *given: rows_of(*given).slice(1))
+    monkeypatch.setattr(dealing.Parcel, "opened", lambda parcel: harm(opened(parcel)))
     result = evaluate(None, **settings(tmp_path))
     assert "count data 1/1" in three_workers
     assert_same_reports(result, whole, TABLES)
@@ -156,6 +190,20 @@ def test_workers_give_the_numbers_of_pycocotools(tmp_path, request, is_scattered
     # Another report goes over the kept rows again.
     keys["ignore_classes"] = ["car"]
     assert_same_reports(detect(*tables, **keys, output=tmp_path / "out"), detect(*tables, **keys))
+
+
+def test_workers_share_the_images_of_coco_files(tmp_path, request):
+    coco, keys = random_coco(3), {"slices": ["camera", "object_size"]}
+    alone, jobs = detect_files(tmp_path, *coco, **keys), request.getfixturevalue("three_workers")
+    assert_same_reports(detect_files(tmp_path, *coco, **keys), alone, (*TABLES, "mistakes"))
+    assert "count data 3/3" in jobs and "count data 1/1" not in jobs
+
+
+def test_a_worker_without_judgments_does_not_miss_their_columns(tmp_path, request):
+    _, judged = deliver(tmp_path)
+    write(tmp_path / "judged.parquet", judged.filter(query=20))
+    alone, _ = evaluate(None, **settings(tmp_path)), request.getfixturevalue("three_workers")
+    assert_same_reports(evaluate(None, **settings(tmp_path)), alone, TABLES)
 
 
 def test_files_of_images_without_true_boxes_raise_no_doubt(tmp_path, request):

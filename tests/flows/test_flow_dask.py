@@ -13,6 +13,7 @@ from flow_cases import PASSES, assert_same_reports, write_config
 from reviews import log, reviewed
 
 import pr_metrics
+from pr_metrics.datasets import dealt_units
 from pr_metrics.errors import ConfigError
 from pr_metrics.flows import launch
 from pr_metrics.flows.cluster import local_cluster
@@ -107,7 +108,10 @@ def test_workers_match_spans_and_boxes(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_workers_share_the_queries_of_a_run(tmp_path):
+def test_workers_share_the_queries_of_a_run(tmp_path, monkeypatch):
+    joined, join = [], dealt_units._joined
+    monkeypatch.setattr("pr_metrics.datasets.dealing._LEAST_BYTES", 1)
+    monkeypatch.setattr(dealt_units, "_joined", lambda *own: joined.append(join(*own)) or joined[0])
     rows = log(2000, 0).with_columns(query=pl.int_range(2000) // 30, item=pl.int_range(2000))
     for number, piece in enumerate(rows.iter_slices(500)):
         cases.write(tmp_path / f"run/{number}.parquet", piece)
@@ -115,6 +119,7 @@ def test_workers_share_the_queries_of_a_run(tmp_path):
     content |= {"columns": {name: name for name in ("query", "item", "label", "score")}}
     config = cases.save(tmp_path, content | {"dask": {"workers": 2}})
     cases.assert_same_reports(launch.run(config), pr_metrics.evaluate(config), ("metrics",))
+    assert joined[0]["queries"]["query"].n_unique() == 67
 
 
 @pytest.mark.slow

@@ -266,5 +266,4 @@ def test_workers_name_repeated_ids_however_many_there_are(
         (str(tmp_path / "p/b.parquet"), "unique", 7)
     ]
     assert all("a.parquet" in example for example in found["examples"][0])
-    # Where they are few, no job reads all files.
-    assert ("check id of data 1/1" in three_workers) == (many == 2)
+    assert "check id of data 3/3" in three_workers and "check id of data 1/1" not in three_workers

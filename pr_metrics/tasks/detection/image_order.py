@@ -40,7 +40,7 @@ class ImageOrder:
 
     def __init__(self, plan: Plan, parts: Sequence[Part], sharing: Sharing) -> None:
         sources = [source for part in parts for source in part.sources if not source.is_stand_in]
-        found = sharing.map(partial(_images_in, plan, parts[0].reader), sharing.in_groups(sources))
+        found = sharing.each(partial(_images_in, plan, parts[0].reader), sources)
         self._known, self._ranks = in_order(concealed(_distinct(found)[_ID].sort()).to_numpy())
 
     def ranks(self, images: Array) -> Array:
@@ -49,14 +49,13 @@ class ImageOrder:
         return self._ranks.take(self._known.searchsorted(distinct), mode="clip").take(places)
 
 
-def _images_in(plan: Plan, reader: TaskReader, sources: Sequence[Source]) -> pl.DataFrame:
+def _images_in(plan: Plan, reader: TaskReader, source: Source) -> pl.DataFrame:
     name, wanted = plan.columns.image or "", wanted_predictions(plan, reader)
     columns = tuple(dict.fromkeys(filter(None, (name, plan.columns.model, wanted.time))))
     wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset())
     # Counting has reported whatever is wrong with these files.
     return _distinct(
         as_ids(frame[name]).drop_nulls().unique().to_frame(_ID)
-        for source in sources
         for _, frame in model_batches(plan, Part(reader, (source,)), wanted, Notes([source]))
     )
 

@@ -45,7 +45,7 @@ def match_partition(
     of_truth = Notes(part.truth.sources if part.truth else ())
     arriving = model_batches(plan, part, wanted_predictions(plan, part.reader), notes)
     with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(load_truth, plan, part.reader, of_truth, part.only)
+        loading = pool.submit(load_truth, plan, part.reader, of_truth)
         batches = [] if part.sources[0].is_stand_in else list(arriving)
     truth = loading.result()
     notes.findings.extend(of_truth.findings.table())

@@ -17,7 +17,7 @@ from pr_metrics.errors import UnreadableError
 from pr_metrics.rows.arrival import within_window
 from pr_metrics.rows.convert import Converter, Field
 from pr_metrics.rows.notes import Notes
-from pr_metrics.rows.reader import RowFilter, TaskReader
+from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.truth_table import TIME, are_current, plan_of_truth, read_truth
 from pr_metrics.schemas.predictions import VALUE, Requirement
 from pr_metrics.sources.batches import Wanted
@@ -84,11 +84,11 @@ def has_box(frame: pl.DataFrame, plan: Plan) -> pl.Series:
     return has_any(frame, [*plan.label_columns, *box_names(plan.columns.box) * (not skips)])
 
 
-def load_truth(plan: Plan, reader: TaskReader, notes: Notes, only: RowFilter | None) -> TrueBoxes:
+def load_truth(plan: Plan, reader: TaskReader, notes: Notes) -> TrueBoxes:
     """Read the files of `notes`, within the window."""
     found, plan = TrueBoxes(notes.sources), plan_of_truth(plan, notes.sources)
     within = partial(within_window, plan=plan, notes=notes)
-    batches = list(read_truth(plan, reader, notes, _converted, within, only=only))
+    batches = list(read_truth(plan, reader, notes, _converted, within))
     # An image is revised as a whole, so its current rows are all those of its last time.
     keys = [
         frame.select(

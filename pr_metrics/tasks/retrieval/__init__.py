@@ -81,7 +81,8 @@ class RetrievalRules(TaskRules):
 
 class RetrievalReader(TaskReader):
     def wanted(self, plan: Plan, wanted: Wanted) -> Wanted:
-        return replace(wanted, coded=frozenset())
+        grades = set() if plan.has_truth else {plan.columns.label or ""}
+        return replace(wanted, coded=frozenset(), numeric=wanted.numeric | grades)
 
     def wanted_truth(self, plan: Plan, wanted: Wanted) -> Wanted:
         return replace(wanted, numeric=wanted.numeric | set(plan.label_columns))
@@ -99,9 +100,6 @@ class RetrievalCounter(TaskCounter):
         sources = sorted(part.sources, key=lambda one: (one.model or "", one.path))
         of_models = (tuple(files) for _, files in groupby(sources, key=lambda one: one.model))
         return rank_queries(plan, [replace(part, sources=files) for files in of_models])
-
-    def count_share(self, plan: Plan, pieces: Sequence[Part]) -> Tally:
-        return rank_queries(plan, pieces)
 
     def join_shares(self, tallies: Sequence[Tally]) -> Tally | None:
         return with_only_the_worst(tally) if self.days_are_apart(tally := stack(tallies)) else None

@@ -17,7 +17,7 @@ from pr_metrics.plumbing.arrays import Array, spans
 from pr_metrics.plumbing.sorting import has_repeat
 from pr_metrics.rows.convert import Converter, as_written
 from pr_metrics.rows.notes import Notes
-from pr_metrics.rows.reader import RowFilter, TaskReader
+from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.repeats import report_repeats
 from pr_metrics.rows.truth_table import TIME, are_current, if_revised, plan_of_truth, read_truth
 from pr_metrics.rows.wanted import describing_columns
@@ -61,13 +61,11 @@ def grades_of(labels: pl.Series) -> Array:
     return as_written(to_number(labels).to_numpy())
 
 
-def load_judgments(
-    plan: Plan, reader: TaskReader, queries: Queries, notes: Notes, only: RowFilter | None
-) -> Judgments:
+def load_judgments(plan: Plan, reader: TaskReader, queries: Queries, notes: Notes) -> Judgments:
     """Read the files of `notes`, and number the judged queries before any other."""
     plan = plan_of_truth(plan, notes.sources)
     frames = []
-    for frame, _ in read_truth(plan, reader, notes, _check_grades, only=only):
+    for frame, _ in read_truth(plan, reader, notes, _check_grades):
         with notes.refusing(frame):
             frames.append(_plain(frame, plan))
     if not frames:

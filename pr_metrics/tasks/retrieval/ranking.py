@@ -80,7 +80,7 @@ def _rank(plan: Plan, parts: Sequence[Part]) -> Tally:
     queries, judgments, of_truth = Queries(plan), None, {}
     if truth := part.truth:
         truth_notes = Notes(truth.sources)
-        judgments = load_judgments(plan, part.reader, queries, truth_notes, part.only)
+        judgments = load_judgments(plan, part.reader, queries, truth_notes)
         if has_errors((of_truth := truth_notes.tally()).get("findings")):
             return of_truth
     for gather in (as_they_come, partial(sorted_by_query, memory_mb=plan.limits.memory_mb)):

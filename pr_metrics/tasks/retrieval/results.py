@@ -98,7 +98,7 @@ class Results:
     def _wanted(self, reader: TaskReader) -> Wanted:
         wanted, columns = wanted_predictions(self._plan, reader), self._plan.columns
         if not self._judgments:
-            return replace(wanted, numeric=wanted.numeric | {columns.label or ""})
+            return wanted
         scores = [model.score for model in (*self._plan.models.values(), self._plan.default_model)]
         needed = {columns.query, columns.item, columns.model, wanted.time, *scores}
         return replace(wanted, optional=wanted.optional | (self._judgments.slice_columns - needed))
