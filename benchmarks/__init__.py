@@ -26,6 +26,7 @@ BENCHMARKS = {
     "promises": "nights:with_promises",
     "sample": "production:choosing_rows",
     "dask": "cluster:workers",
+    "dask-files": "cluster:single_files",
     "retrieval": "retrieval:run",
     "spans": "spans:beside_seqeval",
     "more-spans": "spans:ten_times_the_sentences",

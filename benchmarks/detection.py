@@ -12,6 +12,8 @@ from benchmarks.harness import agree, report
 CLASSES, DETECTIONS = 80, 100
 SIZES = [f"object_size={size}" for size in ("small", "medium", "large")]
 CONFIG = {"task": "detection", "slices": ["object_size"]}
+COLUMNS = {"image": "image_id", "box": "bbox", "score": "score", "crowd": "iscrowd"}
+OF_TABLES = CONFIG | {"columns": COLUMNS | dict.fromkeys(("label", "prediction"), "category_id")}
 PEERS = {
     "pycocotools": ("pycocotools.coco", "pycocotools.cocoeval"),
     "hotcoco": ("hotcoco", "hotcoco"),
@@ -73,6 +75,10 @@ def write_days(folder, days, count):
             table.write_parquet(folder / name / f"day={day}" / "part.parquet")
 
 
+def days_of_boxes(bench, name, days, count):
+    return bench.table(name, partial(write_days, days=days, count=count))
+
+
 def figures(result):
     """Those of COCO's twelve that are at 100 detections, less the one at an overlap of 0.75."""
     rows = {row["slice"]: row for row in result.summary.filter(average="macro").to_dicts()}
@@ -107,12 +113,10 @@ def beside_pycocotools(bench):
 
 def ten_times_the_images(bench):
     count, sides = bench.size(500, 10), []
-    columns = {"image": "image_id", "box": "bbox", "score": "score", "crowd": "iscrowd"}
-    config = CONFIG | {"columns": columns | dict.fromkeys(("label", "prediction"), "category_id")}
     for name, days in (("more-boxes", bench.size(100, 20)), ("boxes", 10)):
-        folder = bench.table(name, partial(write_days, days=days, count=count))
+        folder = days_of_boxes(bench, name, days, count)
         truth = {"path": folder / "true", "partitioned_alike": True}
         dataset = {"path": folder / "given", "truth": truth}
-        sides.append(partial(ours.evaluate, dataset, config, figures))
+        sides.append(partial(ours.evaluate, dataset, OF_TABLES, figures))
     more, fewer = bench.measure(*sides, repeats=1)
     report("ten times the images", more, f"{10 * count:,}", fewer)

@@ -129,15 +129,17 @@ def first_and_next_night(bench):
         report(what, own, "the DuckDB queries", duckdb)
 
 
-def one_table_of_labels(bench):
-    folder = log_of(bench, 20)
-
+def one_file_of_labels(bench, folder):
     def write(to):
         rows = pl.read_parquet(tables.files_of(folder / "labels"), hive_partitioning=False)
         rows = rows.sample(fraction=1, shuffle=True, seed=0)
         rows.write_parquet(to / "labels.parquet", compression="snappy")
 
-    labels = bench.table("production-labels", write)
+    return bench.table("production-labels", write)
+
+
+def one_table_of_labels(bench):
+    labels = one_file_of_labels(bench, folder := log_of(bench, 20))
     dataset = {"path": str(folder / "predictions"), "truth": str(labels)}
     own, duckdb = bench.measure(
         partial(ours.evaluate, dataset, CONFIG, areas),
