@@ -1,8 +1,10 @@
 """Dask workers, through prefect-dask. They get the names of files and send back tallies."""
 
 import logging
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
+from uuid import uuid4
 
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
@@ -88,6 +90,10 @@ class Cluster:
 
     def processes(self) -> int:
         return len(self.task_runner.client.nthreads())
+
+    def submit(self, name: str, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Give Dask a call that is no task of Prefect's, and return its future."""
+        return self.task_runner.client.submit(function, argument, key=f"{name}-{uuid4().hex}")
 
     def _check_that_workers_reach_prefect(self) -> None:
         settings = get_current_settings()

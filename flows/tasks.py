@@ -66,10 +66,18 @@ def perform(name: str, work: Sealed) -> Any:
         return Failed(message=shared_sentence(error), data=error)
 
 
-def log_where(error: Exception) -> None:
+def _outcome(work: Sealed) -> Sealed | tuple[Exception, str]:
+    """Return an error with its traceback, since Dask would log its message too."""
+    try:
+        return Sealed(work.value())
+    except Exception as error:
+        return error, "".join(traceback.format_tb(error.__traceback__))
+
+
+def log_where(error: Exception, where: str = "") -> None:
     """Log the traceback of an unexpected error, without its message."""
     if not isinstance(error, ConfigError | DataError | OSError):
-        where = "".join(traceback.format_tb(error.__traceback__))
+        where = where or "".join(traceback.format_tb(error.__traceback__))
         get_run_logger().error("Traceback of a %s:\n%s", type(error).__name__, where)
 
 
@@ -110,6 +118,35 @@ class PrefectRunner:
 
     def step(self, name: str, work: Callable[[], T]) -> T:
         return run_step(name, work)
+
+    def share(self, name: str, jobs: Sequence[Job]) -> list[Any]:
+        """The step is one task, since each task costs the flow and a worker a tenth of a second."""
+        cluster, found = self._workers, dict[Job, Any]()
+        assert isinstance(cluster, Cluster)
+
+        def run_the_rest() -> list[Any]:
+            done: SimpleQueue[Any] = SimpleQueue()
+            running = {
+                cluster.submit(job.name, _outcome, Sealed(job)): job
+                for job in jobs
+                if job not in found
+            }
+            for future in running:
+                future.add_done_callback(done.put)
+            failures = []
+            with cluster.watch() as watch:
+                while running:
+                    job = running.pop(future := _next_done(done, watch))
+                    if isinstance(outcome := future.result(), Sealed):
+                        found[job] = outcome.take()
+                    else:
+                        failures.append(outcome)
+            for error, where in failures[:1]:
+                log_where(error, where)
+                raise error
+            return [found[job] for job in jobs]
+
+        return run_step(name, run_the_rest)
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
         """Keeps a few jobs ahead of the workers, so that tallies do not pile up unmerged."""

@@ -108,14 +108,14 @@ def _count(
 
     None means that a piece of a text file cannot be read by itself.
     """
-    if parts[0].span:
-        with suppress(DamagedError):
-            return counter.count(plan, parts[0], bool(entries))
-        return None
     folder = parts[0].keep_in or ""
     tallies: Iterator[Tally] = (counter.count(plan, part, bool(entries)) for part in parts)
     if len(parts) > 1:
         tallies = _within_limits(tallies, plan)
+    if parts[0].span:
+        with suppress(DamagedError):
+            return merge(tallies, keep_files=True)
+        return None
     if not entries or not is_within_reach(folder):
         return merge(tallies, keep_files=True)
     each = zip(entries, parts, tallies, strict=True)
@@ -125,7 +125,7 @@ def _count(
 
 
 def _paths(parts: Sequence[Part]) -> list[str]:
-    return [source.path for part in parts for source in part.sources]
+    return [*dict.fromkeys(source.path for part in parts for source in part.sources)]
 
 
 def _within_limits(tallies: Iterable[Tally], plan: Plan) -> Iterator[Tally]:

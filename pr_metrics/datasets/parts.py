@@ -76,14 +76,17 @@ def in_shares(parts: Sequence[Part], slots: int) -> list[Sequence[Part]]:
     """Share the parts out among jobs, of which `slots` run at once.
 
     A job costs Prefect a third of a second, so they are few. The last ones are small, so that all
-    slots end together. A piece of a large file is a job of its own.
+    slots end together. The pieces of a large file have jobs of their own.
     """
-    whole = [part for part in parts if part.span is None]
-    shares: list[Sequence[Part]] = [[part] for part in parts if part.span]
-    left, most = whole, ceil(len(whole) / (_JOBS_OF_SLOT * slots))
-    while left:
-        size = min(ceil(len(left) / (2 * slots)), most)
-        shares, left = [*shares, left[:size]], left[size:]
+    kinds: dict[str | None, list[Part]] = {}
+    for part in parts:
+        kinds.setdefault(part.sources[0].path if part.span else None, []).append(part)
+    shares: list[Sequence[Part]] = []
+    to_come, most = len(parts), ceil(len(parts) / (_JOBS_OF_SLOT * slots))
+    for left in kinds.values():
+        while left:
+            size = min(ceil(to_come / (2 * slots)), most, len(left))
+            shares, left, to_come = [*shares, left[:size]], left[size:], to_come - size
     return shares
 
 

@@ -66,7 +66,10 @@ class Post:
         def write(file: IO[bytes]) -> dict[str, Any]:
             location = storage.join(self.folder, name)
             for frame in frames:
-                key, plain = os.urandom(16), frame.write_ipc_stream(None).getbuffer()
+                key, plain = (
+                    os.urandom(16),
+                    frame.write_ipc_stream(None, compression="lz4").getbuffer(),
+                )
                 start, size = file.tell(), file.write(_cipher(key).encrypt(_NONCE, plain, None))
                 parcels.append(Parcel(location, start, size, frame.height, key))
             return {}

@@ -46,6 +46,9 @@ class Runner(Protocol):
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         """Runs the jobs anywhere, and yields each with its result in any order."""
 
+    def share(self, name: str, jobs: Sequence[Job]) -> list[Any]:
+        """Runs the jobs anywhere, as one step, and returns their results in order."""
+
 
 class LocalRunner:
     """Threads suffice, since polars and numpy release the interpreter's lock."""
@@ -58,6 +61,10 @@ class LocalRunner:
 
     def step(self, name: str, work: Callable[[], T]) -> T:
         return work()
+
+    def share(self, name: str, jobs: Sequence[Job]) -> list[Any]:
+        found = dict(self.map(jobs))
+        return [found[job] for job in jobs]
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         threads = self.slots()
@@ -97,8 +104,7 @@ class Workers:
             Job(f"{self.name} {number}/{len(items)}", partial(work, item))
             for number, item in enumerate(items, 1)
         ]
-        found = dict(self.runner.map(jobs))
-        return [found[job] for job in jobs]
+        return self.runner.share(self.name, jobs)
 
     def each(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
         """Do as `map` does, for items that are too many to be a job each."""

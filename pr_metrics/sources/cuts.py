@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pr_metrics import storage
+from pr_metrics.plumbing.arrays import CHUNK
 from pr_metrics.sources.files import compression_of
 from pr_metrics.sources.lines import BLOCK_BYTES, GZIP
 from pr_metrics.sources.source import Source
@@ -39,9 +40,12 @@ def survey(source: Source, within: tuple[int, int]) -> Survey:
     lines = quotes = 0
     first_ends: dict[int, tuple[int, int]] = {}
     with storage.named_failures(source.path), storage.open_input(source.path) as file:
-        for start in range(*within, BLOCK_BYTES):
-            codes = np.frombuffer(file.read_at(min(BLOCK_BYTES, within[1] - start), start), "u1")
-            is_end, is_quote = codes == ord("\n"), (codes == ord('"')) & (source.format == "csv")
+        file.seek(within[0])
+        step = BLOCK_BYTES if storage.is_remote(source.path) else CHUNK
+        for start in range(*within, step):
+            codes = np.frombuffer(file.read(min(step, within[1] - start)), np.uint8)
+            is_end = codes == ord("\n")
+            is_quote = codes == ord('"') if source.format == "csv" else is_end[:0]
             if start == within[0]:
                 ends = np.flatnonzero(is_end)
                 odd = np.flatnonzero(is_quote).searchsorted(ends) % 2

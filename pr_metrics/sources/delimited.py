@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow import csv
@@ -21,11 +20,10 @@ from pr_metrics.columns.headers import (
 )
 from pr_metrics.config.reading import ReadOptions
 from pr_metrics.errors import DamagedError, UnreadableError, shareable
-from pr_metrics.plumbing.arrays import in_chunks
 from pr_metrics.sources.cells import CellReader, rows_like
 from pr_metrics.sources.columnar import Categories, Span
 from pr_metrics.sources.dialect import Layout, find_layout
-from pr_metrics.sources.lines import LONGEST_ROW, arrow_input, blocks, blocks_of_piece
+from pr_metrics.sources.lines import LONGEST_ROW, arrow_input, blocks, blocks_of_piece, count_lines
 from pr_metrics.sources.source import Source
 
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -157,8 +155,7 @@ class _Parser:
                 if not text.str.contains(rf"\A(?:{self._record})*\z")[0]:
                     rest = text.str.replace(rf"\A(?:{self._record})*", "")[0].encode()
                     block = block[: len(block) - len(rest)]
-            chunks = in_chunks(np.frombuffer(block, np.uint8))
-            if count := sum(int(np.count_nonzero(chunk == ord("\n"))) for chunk in chunks):
+            if count := count_lines(block):
                 yield self._without_padding(block), range(line, line + count)
                 line += count
             if len(rest) > LONGEST_ROW:

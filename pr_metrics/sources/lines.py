@@ -11,6 +11,7 @@ import polars as pl
 
 from pr_metrics import storage
 from pr_metrics.errors import DamagedError, UnreadableError, shareable
+from pr_metrics.plumbing.arrays import in_chunks
 from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.files import compression_of
 from pr_metrics.sources.source import Source
@@ -54,10 +55,15 @@ def blocks_of_piece(source: Source, encoding: str, span: Span) -> Generator[byte
     """Yield the blocks between two of the file's `cuts`."""
     lines, (start, stop) = span[0], (source.cuts[line] for line in span)
     for block in blocks(source.path, encoding, within=(start, stop)):
-        lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        lines += count_lines(block)
         yield block
     if lines != span[1] and stop < source.size:
         raise DamagedError("the lines after these would get wrong numbers")
+
+
+def count_lines(block: bytes) -> int:
+    chunks = in_chunks(np.frombuffer(block, np.uint8))
+    return sum(int(np.count_nonzero(chunk == ord("\n"))) for chunk in chunks)
 
 
 def whole_text(path: str, encoding: str) -> bytes:
