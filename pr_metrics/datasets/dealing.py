@@ -118,7 +118,9 @@ def _deal_piece(
                 # Each COCO file names its own categories.
                 kind = source.model, str(frame.schema), source.format == "coco" and source.path
                 rows = frame[[n for n in frame.columns if n in (key, ROW) or not only_key]]
-                for worker, parcel in post.deal(rows, _hashes(frame, source, key) % count).items():
+                hashes, lengths = _runs(frame, source, key)
+                workers, repeats = np.repeat(hashes % count, lengths), lengths.mean() > 2
+                for worker, parcel in post.deal(rows, workers, repeats).items():
                     hands[worker][source.path].parcels.append(parcel)
                     hands[worker][source.path].kinds.add(kind)
         except UnreadableError as error:
@@ -127,9 +129,10 @@ def _deal_piece(
     return hands
 
 
-def _hashes(frame: pl.DataFrame, source: Source, key: str) -> Array:
+def _runs(frame: pl.DataFrame, source: Source, key: str) -> tuple[Array, Array]:
+    """Return the hash and the length of each run of one key."""
     try:
         runs = runs_of(with_hive_keys(frame, [source], None, [key], (None, None))[key])
     except (UnreadableError, pl.exceptions.ColumnNotFoundError):
         raise DamagedError("the rows have no key to go by") from None
-    return np.repeat(concealed(runs["id"]).to_numpy(), runs["rows"])
+    return concealed(runs["id"]).to_numpy(), runs["rows"].to_numpy()

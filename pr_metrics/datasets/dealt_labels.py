@@ -13,6 +13,7 @@ from itertools import chain
 
 import polars as pl
 
+from pr_metrics.columns.headers import FILE, ROW
 from pr_metrics.columns.ids import as_ids
 from pr_metrics.config.plan import Plan
 from pr_metrics.count.ledger import label_counts
@@ -96,17 +97,20 @@ def _look_up(
     """Return what a worker's labels are in all, and those that each part asked for."""
     labels = Truth(share[0], shared=False).labels(plan, reader)
 
-    def found(sources: Sequence[Source]) -> Iterator[Parcel]:
+    def found(asked: pl.Series, places: pl.Series) -> pl.DataFrame:
+        is_found, rows = labels.table.find(asked)
+        return rows.drop(FILE, ROW, strict=False).hstack([places.alias(ID)]).filter(is_found)
+
+    def sent(sources: Sequence[Source]) -> Iterator[Parcel]:
         # Counting reports what is wrong with the predictions.
         for frame in read_batches(sources, ids, lambda *_: None):
             with suppress(UnreadableError):
-                is_found, rows = labels.table.find(as_ids(frame[plan.join_key]))
-                yield from post.send([rows.hstack([places_of(frame).alias(ID)]).filter(is_found)])
+                yield from post.send([found(as_ids(frame[plan.join_key]), places_of(frame))])
 
     counts = label_counts(labels.table.pieces(), plan, reader)
-    empty = labels.table.find(no_ids := pl.Series(ID, [], pl.Int64))[1].hstack([no_ids])
+    empty = found(*[pl.Series(ID, [], pl.Int64)] * 2)
     about = _About(empty, labels.findings, labels.days, counts)
-    return about, [[] if has_errors(labels.findings) else [*found(own)] for own in share[1]]
+    return about, [[] if has_errors(labels.findings) else [*sent(own)] for own in share[1]]
 
 
 def _in_all(shares: Sequence[_About]) -> _About:

@@ -60,16 +60,16 @@ class Post:
         except (OSError, OverflowError) as error:
             raise DamagedError(str(error)) from None
 
-    def send(self, frames: Sequence[pl.DataFrame]) -> list[Parcel]:
+    def send(self, frames: Sequence[pl.DataFrame], shrinks: bool = False) -> list[Parcel]:
+        """`shrinks` compresses the frames, which pays only where their texts repeat."""
         parcels = list[Parcel]()
+        form: dict[str, Any] = {"compat_level": pl.CompatLevel.oldest()}
+        form = {"compression": "lz4"} if shrinks else form
 
         def write(file: IO[bytes]) -> dict[str, Any]:
             location = storage.join(self.folder, name)
             for frame in frames:
-                key, plain = (
-                    os.urandom(16),
-                    frame.write_ipc_stream(None, compression="lz4").getbuffer(),
-                )
+                key, plain = os.urandom(16), frame.write_ipc_stream(None, **form).getbuffer()
                 start, size = file.tell(), file.write(_cipher(key).encrypt(_NONCE, plain, None))
                 parcels.append(Parcel(location, start, size, frame.height, key))
             return {}
@@ -78,11 +78,12 @@ class Post:
             write_row_file(self.folder, name, sum(one.estimated_size() for one in frames), write)
         return parcels
 
-    def deal(self, frame: pl.DataFrame, workers: Array) -> dict[int, Parcel]:
+    def deal(self, frame: pl.DataFrame, workers: Array, shrinks: bool = False) -> dict[int, Parcel]:
         """Make a parcel for each of the rows' `workers`. The rows keep their order."""
         marked = frame.with_columns(pl.Series(_WORKER, workers.astype(np.uint16)))
         own = marked.partition_by(_WORKER, include_key=False, as_dict=True)
-        return {key[0]: one for key, one in zip(own, self.send([*own.values()]), strict=True)}
+        parcels = self.send([*own.values()], shrinks)
+        return {worker: parcel for (worker,), parcel in zip(own, parcels, strict=True)}
 
 
 def _cipher(key: bytes) -> Any:
