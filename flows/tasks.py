@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -121,32 +122,12 @@ class PrefectRunner:
 
     def share(self, name: str, jobs: Sequence[Job]) -> list[Any]:
         """The step is one task, since each task costs the flow and a worker a tenth of a second."""
-        cluster, found = self._workers, dict[Job, Any]()
-        assert isinstance(cluster, Cluster)
-
-        def run_the_rest() -> list[Any]:
-            done: SimpleQueue[Any] = SimpleQueue()
-            running = {
-                cluster.submit(job.name, _outcome, Sealed(job)): job
-                for job in jobs
-                if job not in found
-            }
-            for future in running:
-                future.add_done_callback(done.put)
-            failures = []
-            with cluster.watch() as watch:
-                while running:
-                    job = running.pop(future := _next_done(done, watch))
-                    if isinstance(outcome := future.result(), Sealed):
-                        found[job] = outcome.take()
-                    else:
-                        failures.append(outcome)
-            for error, where in failures[:1]:
-                log_where(error, where)
-                raise error
-            return [found[job] for job in jobs]
-
-        return run_step(name, run_the_rest)
+        assert isinstance(self._workers, Cluster)
+        found: dict[Job, Any] = {}
+        with self._workers.watch() as watch:
+            run_step(name, partial(_run_the_rest, self._workers, watch, jobs, found))
+            watch.check()
+        return [found[job] for job in jobs]
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Tally]]:
         """Keeps a few jobs ahead of the workers, so that tallies do not pile up unmerged."""
@@ -164,6 +145,31 @@ class PrefectRunner:
                     future.add_done_callback(done.put)
                 future = _next_done(done, watch)
                 yield running.pop(future), future.result().take()
+
+
+def _run_the_rest(
+    cluster: Cluster, watch: Watch, jobs: Sequence[Job], found: dict[Job, Any]
+) -> None:
+    """Add the results that `found` lacks, so that a retry repeats only the jobs that failed."""
+    done: SimpleQueue[Any] = SimpleQueue()
+    left = (job for job in jobs if job not in found)
+    running = {cluster.submit(job.name, _outcome, Sealed(job)): job for job in left}
+    for future in running:
+        future.add_done_callback(done.put)
+    failures = []
+    while running:
+        try:
+            future = _next_done(done, watch)
+        except TimeoutError:
+            return  # The caller raises it, since Prefect would try again.
+        job, outcome = running.pop(future), future.result()
+        if isinstance(outcome, Sealed):
+            found[job] = outcome.take()
+        else:
+            failures.append(outcome)
+    if failures:
+        log_where(*failures[0])
+        raise failures[0][0]
 
 
 def _next_done(done: SimpleQueue[T], watch: Watch | None) -> T:

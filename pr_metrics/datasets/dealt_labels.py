@@ -49,8 +49,8 @@ class _About:
 @contextmanager
 def with_dealt_labels(inputs: Inputs, parts: list[Part], runner: Runner) -> Iterator[list[Part]]:
     """Yield the parts, each with its own labels where several share a large truth table."""
-    plan, count = inputs.plan, runner.processes()
-    if count < 2 or plan.spec.counted_by != "file" or not (parts and parts[0].keep_in):
+    plan, is_joined = inputs.plan, any(part.truth and part.keep_in for part in parts)
+    if not is_joined or plan.spec.counted_by != "file" or (count := runner.processes()) < 2:
         yield parts
         return
     workers = Workers(f"join the labels of {plan.dataset}", runner, count)

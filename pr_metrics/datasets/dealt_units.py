@@ -26,7 +26,7 @@ _UNEVEN = 1.4
 
 def crowded(parts: Sequence[Part], runner: Runner) -> list[Part]:
     """Choose the sets of files that would keep one worker busy long after the others."""
-    if (count := runner.processes()) < 2:
+    if not parts or (count := runner.processes()) < 2:
         return []
     files = [[*part.sources, *(part.truth.sources if part.truth else ())] for part in parts]
     sizes = [sum(source.size for source in own) for own in files]

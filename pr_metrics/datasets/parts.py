@@ -50,13 +50,14 @@ def cut_for_workers(
     sources: Sequence[Source], options: ReadOptions, runner: Runner
 ) -> list[Source]:
     """Give each large text file its `cuts`, which pays only on a cluster."""
-    workers, budget = Workers("find the lines", runner, runner.processes()), _budget(sources)
+    budget = _budget(sources)
 
     def cut(source: Source) -> Source:
-        if workers.count < 2 or source.size <= _LARGE * budget:
+        if source.size <= _LARGE * budget or (count := runner.processes()) < 2:
             return source
         if not can_be_cut(source, options.encoding):
             return source
+        workers = Workers("find the lines of a file", runner, count)
         ranges = [*pairwise([*range(0, source.size, budget), source.size])]
         return with_cuts(source, workers.each(partial(survey, source), ranges))
 

@@ -65,16 +65,18 @@ _MANY_ROWS = 2**20
 def _weigh(
     keys: Array, edges: Array, curves: Array, truth: Array, weight: Array | None, sums: Array
 ) -> None:
-    """Sum the weights, and their squares, by range of the keys, curve and truth."""
+    """Sum the weights, and their squares, by range of the keys and then by curve and truth."""
     for row in range(len(keys)):
         share = np.uint64(0)
         for at in range(len(edges)):
             share += np.uint64(keys[row] >= edges[at])
+        own, side = sums[share], np.int64(truth[row])
+        heft = 1.0 if weight is None else weight[row]
         for view in range(curves.shape[1]):
             if curves[row, view] >= 0:
-                own = 1.0 if weight is None else weight[row]
-                sums[share, np.uint64(curves[row, view]), truth[row], 0] += own
-                sums[share, np.uint64(curves[row, view]), truth[row], 1] += own * own
+                cell = np.uint64(4 * np.int64(curves[row, view]) + 2 * side)
+                own[cell] += heft
+                own[cell + np.uint64(1)] += heft * heft
 
 
 @dataclass(frozen=True)
@@ -202,7 +204,8 @@ def _weights_by_range(
         for model in range(len(ranges) if is_shared else 1):
             keys = key_of_scores(rows[_OTHERS][:, model - 1]) if model else rows[KEY]
             weighed = curves, rows["truth"], rows.get("weight")
-            _weigh(keys, edges[model], *weighed, sums[model], items=curves.size)
+            flat = sums[model].reshape(len(ranges[model]), -1)
+            _weigh(keys, edges[model], *weighed, flat, items=curves.size)
     return sums if is_shared else sums[:1] * len(ranges)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 import cases
 import polars as pl
@@ -14,9 +15,12 @@ from reviews import log, reviewed
 
 import pr_metrics
 from pr_metrics.datasets import dealt_units
-from pr_metrics.errors import ConfigError
+from pr_metrics.errors import ConfigError, StorageError
 from pr_metrics.flows import launch
 from pr_metrics.flows.cluster import local_cluster
+from pr_metrics.flows.tasks import runner_for
+from pr_metrics.plumbing.jobs import Job
+from pr_metrics.tasks.known import load_config
 
 pytestmark = pytest.mark.usefixtures("prefect_api")
 SETS = 12
@@ -88,6 +92,28 @@ def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, expected):
     assert 0 < killed[0] < 1
     assert result.manifest["files_read"] == SETS
     assert_same_reports(result, expected)
+
+
+def noting(folder, number):
+    """Job 1 meets a storage error the first time, and job 9 an error that quotes a row."""
+    with open(folder / str(number), "a") as file:
+        is_first, _ = file.tell() == 0, file.write("x")
+    if number == 1 and is_first:
+        raise StorageError("the bucket is busy")
+    return number if number != 9 else float("secret")
+
+
+@pytest.mark.slow
+def test_a_shared_step_repeats_only_the_job_that_failed(tmp_path, capfd, caplog):
+    config = load_config(config_in(tmp_path / "flow", dask={"workers": 2}))
+    jobs = [Job(f"job {n}", partial(noting, tmp_path, n)) for n in (0, 1, 2, 9)]
+    with runner_for(config) as runner:
+        assert runner.share("step", jobs[:3]) == [0, 1, 2]
+        with pytest.raises(ValueError, match="secret"):
+            runner.share("step", jobs[3:])
+    assert [(tmp_path / name).read_text() for name in "0129"] == ["x", "xx", "x", "x"]
+    logged = "".join(capfd.readouterr()) + caplog.text
+    assert "in noting" in logged and "convert string to float" not in logged
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):

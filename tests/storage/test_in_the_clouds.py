@@ -95,6 +95,21 @@ def test_old_runs_are_deleted(store):
     assert storage.describe(f"{new}/manifest.json")
 
 
+@pytest.mark.parametrize("store", ["s3a"], indirect=True)
+def test_workers_share_text_files_and_hand_rows_on_in_a_bucket(store, request, monkeypatch):
+    upload(f"{store}/scores.csv", partition(0).select("id", "score"))
+    upload(f"{store}/labels.csv", partition(0).select("id", "label").reverse())
+    keys = {"datasets": {"data": {"path": f"{store}/scores.csv", "truth": f"{store}/labels.csv"}}}
+    keys |= {"columns": {name: name for name in ("id", "label", "score")}}
+    alone, jobs = evaluate(None, **keys), request.getfixturevalue("three_workers")
+    monkeypatch.setattr("pr_metrics.datasets.parts._PARTS", 6)
+    monkeypatch.setattr("pr_metrics.rows.truth.Truth.forget", lambda own: held.append(own._held))
+    held = []
+    assert_same_reports(evaluate(None, output=f"{store}/out", **keys), alone)
+    assert "join the labels of data 3/3" in jobs and "count data 1/1" not in jobs
+    assert held and not any(held)
+
+
 @pytest.mark.parametrize("cloud", ["s3", "azure"])
 def test_a_delta_table(cloud, request):
     from deltalake import DeltaTable, write_deltalake
