@@ -21,6 +21,7 @@ from pr_metrics.passes.sharing import Sharing
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.jobs import Runner
 from pr_metrics.rows.arrival import Part
+from pr_metrics.rows.draws import TEXT_MARK
 from pr_metrics.rows.findings import Findings
 from pr_metrics.rows.truth_table import plan_of_truth
 from pr_metrics.rows.wanted import wanted_truth
@@ -135,4 +136,8 @@ def _runs(frame: pl.DataFrame, source: Source, key: str) -> tuple[Array, Array]:
         runs = runs_of(with_hive_keys(frame, [source], None, [key], (None, None))[key])
     except (UnreadableError, pl.exceptions.ColumnNotFoundError):
         raise DamagedError("the rows have no key to go by") from None
-    return concealed(runs["id"]).to_numpy(), runs["rows"].to_numpy()
+    # A sample's ids lose this mark only when they are loaded.
+    ids = (
+        runs["id"].str.strip_chars_start(TEXT_MARK) if runs["id"].dtype == pl.String else runs["id"]
+    )
+    return concealed(ids).to_numpy(), runs["rows"].to_numpy()

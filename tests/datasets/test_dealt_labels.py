@@ -157,3 +157,15 @@ def test_workers_that_cannot_share_load_all(
         monkeypatch.setattr(post, "is_within_reach", lambda _: False)
     result = evaluate(None, output=tmp_path / "out", **settings(tmp_path))
     assert loaded_whole and row(result.summary, 1)["support"] == both["label"].sum()
+
+
+def test_an_id_that_a_sample_marks_as_text_meets_its_row(tmp_path, request, loaded_whole):
+    rows = pl.DataFrame({"id": [f"00{n}" for n in range(300)], "score": np.arange(300) / 300})
+    for number, piece in enumerate(rows.iter_slices(100)):
+        write(tmp_path / f"scores/{number}.parquet", piece)
+    sample = rows.select(id="'" + pl.col("id"), chance=0.5)[::2]
+    labels = write(tmp_path / "sample.csv", sample.with_columns(label=pl.int_range(150) % 2))
+    keys = {"datasets": {"data": {"path": str(tmp_path / "scores"), "truth": labels}}}
+    keys |= {"columns": KEYS["columns"], "labelled": {"chance": "chance"}}
+    request.getfixturevalue("three_workers")
+    assert evaluate(None, **keys).manifest["rows"] == 150 and not loaded_whole
