@@ -58,7 +58,8 @@ def cut_for_workers(
         if not can_be_cut(source, options.encoding):
             return source
         workers = Workers("find the lines of a file", runner, count)
-        ranges = [*pairwise([*range(0, source.size, budget), source.size])]
+        pieces = ceil(source.size / budget)
+        ranges = [*pairwise(source.size * at // pieces for at in range(pieces + 1))]
         return with_cuts(source, workers.each(partial(survey, source), ranges))
 
     return list(map(cut, sources))

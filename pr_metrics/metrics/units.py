@@ -68,7 +68,9 @@ def by_group(metric: Metric, values: Array, evidence: Columns, spread: Columns) 
     effect = np.where(is_few, 1, effect)
     widened = {"hits": hits + 0 * effect, "misses": misses}
     widened |= {name: evidence[name] * effect for name in EVIDENCE[2:]}
-    size = np.where(variance > 0, divide(share * (1 - share), variance), divide(1, shares))
+    # Where no group moves the value, rounding may still leave a crumb of variance.
+    is_moved = varies & (variance > 1e-12 * share * (1 - share) * shares)
+    size = np.where(is_moved, divide(share * (1 - share), variance), divide(1, shares))
     alone = of_size(share, np.where(np.isnan(variance), np.nan, size))
     return _filled(widened, alone, "hits") | _few(shares)
 

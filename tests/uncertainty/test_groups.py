@@ -10,6 +10,9 @@ from pytest import approx
 from sklearn import metrics as sk
 
 from benchmarks import bootstrap, groups
+from pr_metrics.formulas.catalog import metric
+from pr_metrics.metrics.units import by_group
+from pr_metrics.uncertainty.intervals import EVIDENCE
 
 AREAS = ["roc_auc", "average_precision"]
 MODELS = {"models": {name: {"score": name} for name in ("old", "new")}, "baseline": "old"}
@@ -227,3 +230,19 @@ def test_average_precision_keeps_its_confidence_with_twenty_positives():
 def test_the_areas_agree_with_a_paired_bootstrap_on_real_tables(shared_data):
     for _, rows, *_ in bootstrap.area_comparisons(200):
         assert rows.height >= 8 and rows["width"].median() == approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("value", [1.0, 0.5])
+@pytest.mark.parametrize("crumb", [0, 1e-33])
+def test_ten_groups_that_move_nothing_count_as_ten_rows_whatever_the_rounding(value, crumb):
+    unknown = {name: np.array([np.nan]) for name in EVIDENCE}
+    spread = {
+        "variance": crumb,
+        "per_share": crumb,
+        "share_squares": 0.1,
+        "units": 10,
+        "freedom": 9,
+    }
+    spread = {name: np.array([number], float) for name, number in spread.items()}
+    found = by_group(metric("average_precision"), np.array([value]), unknown, spread)
+    assert (found["hits"] + found["misses"]).item() == pytest.approx(10)
