@@ -82,11 +82,12 @@ def _counted(
     }
     spans_left = Counter(paths[0] for paths in jobs.values())
     so_far: dict[str, Tally] = {}
-    badly_cut = set()
+    badly_cut: set[str] = set()
     for job, tally in runner.map(list(jobs)):
         path = jobs[job][0]
-        badly_cut |= set() if tally is not None else {path}
-        tally = tally or {}
+        if tally is None:
+            tally = {}
+            badly_cut.add(path)
         if path in so_far:
             tally = merge([so_far.pop(path), tally], keep_files=True)
         spans_left[path] -= 1
@@ -96,9 +97,10 @@ def _counted(
             delete_pieces(parts[0].keep_in or "", tally)
         else:
             yield jobs[job], tally
-    if whole := {own[0].sources[0].path: own[0] for own in shares if _paths(own)[0] in badly_cut}:
-        again = [replace(p, span=None, truth=inputs.truths.get(at)) for at, p in whole.items()]
-        yield from _counted(inputs, again, cache, runner)
+    for path in sorted(badly_cut):
+        piece = next(part for part in parts if part.sources[0].path == path)
+        whole = replace(piece, span=None, truth=inputs.truths.get(path))
+        yield from _counted(inputs, [whole], cache, runner)
 
 
 def _count(

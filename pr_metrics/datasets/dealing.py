@@ -136,8 +136,7 @@ def _runs(frame: pl.DataFrame, source: Source, key: str) -> tuple[Array, Array]:
         runs = runs_of(with_hive_keys(frame, [source], None, [key], (None, None))[key])
     except (UnreadableError, pl.exceptions.ColumnNotFoundError):
         raise DamagedError("the rows have no key to go by") from None
-    # A sample's ids lose this mark only when they are loaded.
-    ids = (
-        runs["id"].str.strip_chars_start(TEXT_MARK) if runs["id"].dtype == pl.String else runs["id"]
-    )
+    if (ids := runs["id"]).dtype == pl.String:
+        # A sample's ids lose this mark only when they are loaded.
+        ids = ids.str.strip_chars_start(TEXT_MARK)
     return concealed(ids).to_numpy(), runs["rows"].to_numpy()

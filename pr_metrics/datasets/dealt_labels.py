@@ -102,15 +102,17 @@ def _look_up(
         return rows.drop(FILE, ROW, strict=False).hstack([places.alias(ID)]).filter(is_found)
 
     def sent(sources: Sequence[Source]) -> Iterator[Parcel]:
-        # Counting reports what is wrong with the predictions.
-        for frame in read_batches(sources, ids, lambda *_: None):
-            with suppress(UnreadableError):
-                yield from post.send([found(as_ids(frame[plan.join_key]), places_of(frame))])
+        for frame in read_batches(sources, ids, _give_up):
+            yield from post.send([found(as_ids(frame[plan.join_key]), places_of(frame))])
 
     counts = label_counts(labels.table.pieces(), plan, reader)
     empty = found(*[pl.Series(ID, [], pl.Int64)] * 2)
     about = _About(empty, labels.findings, labels.days, counts)
     return about, [[] if has_errors(labels.findings) else [*sent(own)] for own in share[1]]
+
+
+def _give_up(source: Source, error: UnreadableError) -> None:
+    raise DamagedError("the rows whose ids cannot be read would seem to have no label")
 
 
 def _in_all(shares: Sequence[_About]) -> _About:

@@ -69,9 +69,8 @@ def pieces_for_workers(
     sources: Sequence[Source], inputs: Inputs, options: ReadOptions, runner: Runner
 ) -> list[Part]:
     """Cut files as `make_parts` does, whatever they must be counted with."""
-    return make_parts(
-        cut_for_workers(sources, options, runner), replace(inputs, sets={}, truths={})
-    )
+    alone = replace(inputs, sets={}, truths={})
+    return make_parts(cut_for_workers(sources, options, runner), alone)
 
 
 def in_shares(parts: Sequence[Part], slots: int) -> list[Sequence[Part]]:

@@ -53,16 +53,12 @@ def check_unique(
         pieces = in_pieces(workers)
         files = list(dict.fromkeys(source for piece in pieces for source in piece.sources))
         numbers = {source.path: number for number, source in enumerate(files)}
-        read, name = (
-            partial(_suspects, plan, key, suspects, numbers),
-            partial(_named, plan, key, files),
-        )
+        read = partial(_suspects, plan, key, suspects, numbers)
+        name = partial(_named, plan, key, files)
         if not workers.are_apart:
-            found = (
-                map(read, pieces)
-                if suspects is None
-                else in_threads(lambda own: [*read(own)], pieces)
-            )
+            # Only a few suspects can be held while other pieces are read.
+            few = in_threads(lambda piece: list(read(piece)), pieces)
+            found = map(read, pieces) if suspects is None else few
             return {"findings": name(chain.from_iterable(found))}
         dealt = sharing.each(partial(_dealt, read, sharing.post, sharing.count), pieces)
         hands = [[own[at] for own in chain(*dealt) if at in own] for at in range(sharing.count)]

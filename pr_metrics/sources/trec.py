@@ -34,11 +34,10 @@ def read(
     names = header(source, options, wanted)
     fields: Sequence[str] = _QRELS if "label" in wanted else _RUN
     cells = CellReader(options, names[2:])
-    marks = cells.marks
-    first, stream = 1, blocks(source.path, options.encoding)
     start = next(blocks(source.path, options.encoding), b"") if fields == _QRELS else b""
     if start.startswith(_BEIR_HEADER):
         fields = _BEIR
+    first, stream, marks = 1, blocks(source.path, options.encoding), cells.marks
     if span:
         first, stream = span[0] + 1, blocks_of_piece(source, options.encoding, span)
     for block in stream:

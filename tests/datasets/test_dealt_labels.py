@@ -13,8 +13,8 @@ from logs import day
 from sklearn.metrics import average_precision_score
 
 from pr_metrics import storage
-from pr_metrics.datasets import dealt_labels
-from pr_metrics.errors import DamagedError
+from pr_metrics.datasets import dealing, dealt_labels
+from pr_metrics.errors import DamagedError, UnreadableError
 from pr_metrics.passes import post, sharing
 from pr_metrics.plumbing.jobs import Job
 from pr_metrics.rows import truth
@@ -169,3 +169,15 @@ def test_an_id_that_a_sample_marks_as_text_meets_its_row(tmp_path, request, load
     keys |= {"columns": KEYS["columns"], "labelled": {"chance": "chance"}}
     request.getfixturevalue("three_workers")
     assert evaluate(None, **keys).manifest["rows"] == 150 and not loaded_whole
+
+
+def test_ids_that_cannot_be_dealt_out_lose_no_label(tmp_path, three_workers, monkeypatch):
+    both, read = deliver(tmp_path), dealing.unchecked_frames
+
+    def failing(source, *rest):
+        if source.path.endswith("scores/2.parquet"):
+            raise UnreadableError("not this time")
+        return read(source, *rest)
+
+    monkeypatch.setattr(dealing, "unchecked_frames", failing)
+    assert evaluate(None, **settings(tmp_path)).manifest["rows"] == both.height
