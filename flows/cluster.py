@@ -81,15 +81,19 @@ class Cluster:
 
     def slots(self) -> int:
         """How many jobs can run at once. Asked anew each time, since workers come and go."""
-        self._client = self.task_runner.client
-        threads = self._client.nthreads()
+        threads = self._threads()
         if self._needs_check and threads:
             self._needs_check = False
             self._check_that_workers_reach_prefect()
         return max(1, sum(threads.values()))
 
     def processes(self) -> int:
-        return len(self.task_runner.client.nthreads())
+        return len(self._threads())
+
+    def _threads(self) -> dict[str, int]:
+        """Connect if need be, which `watch` waits for, and ask each worker's number of threads."""
+        self._client = self.task_runner.client
+        return dict(self._client.nthreads())
 
     def submit(self, name: str, function: Callable[[Any], Any], argument: Any) -> Any:
         """Give Dask a call that is no task of Prefect's, and return its future."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import partial
 
 import cases
@@ -114,6 +115,15 @@ def test_a_shared_step_repeats_only_the_job_that_failed(tmp_path, capfd, caplog)
     assert [(tmp_path / name).read_text() for name in "0129"] == ["x", "xx", "x", "x"]
     logged = "".join(capfd.readouterr()) + caplog.text
     assert "in noting" in logged and "convert string to float" not in logged
+
+
+@pytest.mark.slow
+def test_a_long_first_step_does_not_give_up_on_workers_that_are_there(tmp_path, monkeypatch):
+    with runner_for(load_config(config_in(tmp_path, dask={"workers": 2}))) as runner:
+        assert runner.processes() == 2
+        monkeypatch.setattr("pr_metrics.plumbing.waiting.ASK_EVERY_SECONDS", 0.2)
+        monkeypatch.setattr("pr_metrics.plumbing.waiting.PATIENCE_SECONDS", 5)
+        assert runner.share("step", [Job("long", partial(time.sleep, 7))]) == [None]
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
