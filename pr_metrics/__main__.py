@@ -1,5 +1,3 @@
-import sys
+from pr_metrics.cli import as_process
 
-from pr_metrics.cli import main
-
-sys.exit(main())
+as_process()

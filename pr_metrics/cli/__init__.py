@@ -1,12 +1,15 @@
 """The command line: arguments in, an exit code out."""
 
+import atexit
 import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import NoReturn
 
 from pr_metrics.cli.arguments import parser
 from pr_metrics.cli.stopping import Stopper, Terminated
@@ -15,6 +18,24 @@ from pr_metrics.errors import ConfigError, DataError, sentence_for
 DEBUG = "PR_METRICS_DEBUG"
 _EXIT_CODES = {ConfigError: 2, DataError: 3, OSError: 4, Terminated: 143, KeyboardInterrupt: 130}
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+def as_process() -> NoReturn:
+    """Runs the process's own command, and ends the process with its exit code."""
+    codes: list[int] = []
+    # Registered first, it runs after all threads have ended and all else has cleaned up.
+    atexit.register(_end_at_once, codes)
+    codes.append(main())
+    sys.exit(codes[0])
+
+
+def _end_at_once(codes: list[int]) -> None:
+    """Python would now take a tenth of a second to free the libraries' objects one by one."""
+    if codes and sys.stdout and sys.stderr:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
