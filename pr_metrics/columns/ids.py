@@ -44,11 +44,11 @@ def same_kind(frames: Sequence[pl.DataFrame], name: str) -> list[pl.DataFrame]:
     return [frame.with_columns(pl.col(name).cast(pl.String)) for frame in frames]
 
 
-def id_hash(ids: pl.Series, seed: int = 0) -> pl.Series:
+def id_hash(ids: pl.Series) -> pl.Series:
     """Return an Int64 that is equal for equal ids, whether they are numbers or text."""
     if ids.dtype == pl.Int64:
         return ids
-    hashes = ids.hash(seed).reinterpret(signed=True)
+    hashes = ids.hash().reinterpret(signed=True)
     may_be_number = (ids.str.len_bytes() <= _LONGEST_NUMBER).any()
     return _as_numbers(ids).fill_null(hashes) if may_be_number else hashes
 

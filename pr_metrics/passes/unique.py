@@ -1,7 +1,6 @@
 """Checks that a key occurs once in a whole dataset, or once for each model."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -17,11 +16,10 @@ from pr_metrics.passes.sharing import Arranged, Sharing, batches_of
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.jobs import Workers, in_threads
 from pr_metrics.plumbing.sorting import repeats_in
-from pr_metrics.rows.arrival import Part, model_batches
+from pr_metrics.rows.arrival import Part, key_batches
 from pr_metrics.rows.findings import Findings
 from pr_metrics.rows.notes import Notes
 from pr_metrics.rows.repeats import HASH, MODEL, hashed_keys, report_repeats
-from pr_metrics.rows.wanted import wanted_predictions
 from pr_metrics.sources.batches import FILE
 from pr_metrics.sources.source import Source
 from pr_metrics.storage.blocks import FRAME
@@ -133,10 +131,6 @@ def place_of_id(plan: Plan, parts: Sequence[Part], hashed: int) -> str:
 
 
 def _keys(plan: Plan, part: Part, key: tuple[str, ...]) -> Iterator[pl.DataFrame]:
-    wanted = wanted_predictions(plan, part.reader)
-    columns = tuple(dict.fromkeys(filter(None, (*key, plan.columns.model, wanted.time))))
-    wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset(), batch_rows=2**20)
-    # Counting has reported whatever else is wrong with these files.
-    for model, frame in model_batches(plan, part, wanted, Notes(part.sources)):
+    for model, frame in key_batches(plan, part, key):
         if (ids := hashed_keys(frame, key, model)) is not None:
             yield ids.with_columns(pl.lit(model or "").alias(MODEL))

@@ -1,6 +1,6 @@
 """Reads a part's rows, keeps those within the window, and splits them by model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -18,7 +18,7 @@ from pr_metrics.rows.convert import Converter
 from pr_metrics.rows.notes import Notes, file_table
 from pr_metrics.rows.reader import TaskReader
 from pr_metrics.rows.truth import Truth
-from pr_metrics.rows.wanted import all_models, names_in
+from pr_metrics.rows.wanted import all_models, names_in, wanted_predictions
 from pr_metrics.schemas.predictions import Rules
 from pr_metrics.sources.batches import FILE, Wanted, read_batches
 from pr_metrics.sources.columnar import Span
@@ -73,6 +73,16 @@ def model_batches(
             notes.refuse_batch(batch, error)
             continue
         yield from pieces
+
+
+def key_batches(
+    plan: Plan, part: Part, key: Sequence[str]
+) -> Iterator[tuple[str | None, pl.DataFrame]]:
+    """Read only some columns again. Counting has reported whatever is wrong with the files."""
+    wanted = wanted_predictions(plan, part.reader)
+    columns = tuple(dict.fromkeys(filter(None, (*key, plan.columns.model, wanted.time))))
+    wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset(), batch_rows=2**20)
+    return model_batches(plan, part, wanted, Notes(part.sources))
 
 
 def wanted_with_any_day(plan: Plan, wanted: Wanted, source: Source) -> Wanted:

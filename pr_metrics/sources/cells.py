@@ -9,7 +9,7 @@ import polars as pl
 from pr_metrics.columns.headers import ROW
 from pr_metrics.columns.values import to_canonical, to_text
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import UnreadableError, shareable
+from pr_metrics.errors import DamagedError, UnreadableError, shareable
 from pr_metrics.sources.columnar import Categories
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -50,6 +50,7 @@ class CellReader:
         self._stated = options.decimal
         self._comma = options.decimal == ","
         self._point = options.decimal == "." or expect_point
+        self._fixed_marks: tuple[bool, bool] | None = None
         self._sums: dict[str, float] = {}
         self._last: dict[str, float] = {}
 
@@ -58,10 +59,12 @@ class CellReader:
         """Whether any parser may read the numbers, since no mark or spelling is in question."""
         return self._point and not self._comma and len(self._missing) == 1
 
-    @property
-    def marks(self) -> tuple[bool, bool]:
-        """Whether the file has shown a decimal comma, and a point."""
-        return self._comma, self._point
+    def fix_marks(self) -> None:
+        """From now on, refuse a batch that shows a new decimal mark.
+
+        That is for a piece of a file, since the other pieces would not learn of it.
+        """
+        self._fixed_marks = self._comma, self._point
 
     def clean(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Trim a batch of text columns and ROW, mark missing values, and parse the numbers.
@@ -80,6 +83,8 @@ class CellReader:
             self._comma = any(_shows_comma(columns[name]) for name in unparsed)
         if not self._point and not self._comma:
             self._point = any(_shows_point(columns[name]) for name in numbers)
+        if self._fixed_marks not in (None, (self._comma, self._point)):
+            raise DamagedError("the other pieces do not know this decimal mark")
         for name, cells in columns.items():
             if isinstance(batch[name].dtype, pl.Categorical):
                 values = self._as_values(cells).cast(self._categories[name])

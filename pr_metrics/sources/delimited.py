@@ -19,7 +19,7 @@ from pr_metrics.columns.headers import (
     without_twins,
 )
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import DamagedError, UnreadableError, shareable
+from pr_metrics.errors import UnreadableError, shareable
 from pr_metrics.sources.cells import CellReader, rows_like
 from pr_metrics.sources.columnar import Categories, Span
 from pr_metrics.sources.dialect import Layout, find_layout
@@ -64,12 +64,10 @@ def read(
         # Each piece reads its numbers as the start of the file shows them.
         for start in islice(parser.whole_records(body, line), 1):
             list(cleaned(*start))
+        cells.fix_marks()
         body, line = _piece(source, options, span, line), max(line, span[0] + 1)
-    marks = cells.marks
     for block, rows in parser.whole_records(body, line):
         for batch in cleaned(block, rows):
-            if span and cells.marks != marks:
-                raise DamagedError("the other pieces do not know this decimal mark")
             yield batch
             last = block, batch[ROW][-1], rows.stop
     block, row, stop = last

@@ -1,13 +1,14 @@
 """TREC runs (query, Q0, item, rank, score, run name) and qrels (query, 0, item, grade)."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
 
 from pr_metrics.columns.headers import ROW
 from pr_metrics.config.reading import ReadOptions
-from pr_metrics.errors import DamagedError, UnreadableError, shareable
+from pr_metrics.errors import UnreadableError, shareable
 from pr_metrics.sources.cells import CellReader
 from pr_metrics.sources.columnar import Span
 from pr_metrics.sources.lines import blocks, blocks_of_piece, numbered_lines
@@ -34,13 +35,14 @@ def read(
     names = header(source, options, wanted)
     fields: Sequence[str] = _QRELS if "label" in wanted else _RUN
     cells = CellReader(options, names[2:])
-    start = next(blocks(source.path, options.encoding), b"") if fields == _QRELS else b""
-    if start.startswith(_BEIR_HEADER):
+    first, stream = 1, blocks(source.path, options.encoding)
+    start = list(islice(stream, 1))
+    if fields == _QRELS and b"".join(start).startswith(_BEIR_HEADER):
         fields = _BEIR
-    first, stream, marks = 1, blocks(source.path, options.encoding), cells.marks
     if span:
-        first, stream = span[0] + 1, blocks_of_piece(source, options.encoding, span)
-    for block in stream:
+        cells.fix_marks()
+        first, start, stream = span[0] + 1, [], blocks_of_piece(source, options.encoding, span)
+    for block in chain(start, stream):
         if first == 1 and fields == _BEIR:
             block, first = block.removeprefix(_BEIR_HEADER), 2
             if not block:
@@ -55,8 +57,6 @@ def read(
             count = block.count(b"\n")
             batch = _any_lines(block, first, fields)
             batch = batch.with_columns(cells.clean(batch.select(names[2], ROW)))
-        if span and cells.marks != marks:
-            raise DamagedError("the other pieces do not know this decimal mark")
         first += count
         yield from batch.select(*(name for name in names if name in wanted), ROW).iter_slices(
             500_000

@@ -43,13 +43,10 @@ class Blocks:
     index: Array
     """For each block its start, its size, its checksum, its rows, and its first and last key."""
 
-    def narrowed(self, within: Range) -> "Blocks":
+    def read(self, within: Range) -> Iterator[Columns]:
         low, high = within
         index = self.index if low is None else self.index[self.index[:, 5] >= low]
-        return replace(self, index=index if high is None else index[index[:, 4] < high])
-
-    def read(self, within: Range) -> Iterator[Columns]:
-        index = self.narrowed(within).index
+        index = index if high is None else index[index[:, 4] < high]
         step = _REMOTE_BLOCKS if isinstance(self.file, str) and storage.is_remote(self.file) else 1
         for at in range(0, len(index), step):
             blocks = index[at : at + step, :4].tolist()
@@ -104,11 +101,6 @@ class SortedRun:
             start, stop = (None if end is None else rows[KEY].searchsorted(end) for end in within)
             if len((rows := _cut(rows, start, stop))[KEY]):
                 yield self.convert(rows) if self.convert else rows
-
-    def narrowed(self, within: Range) -> "SortedRun":
-        """Return a run that can still be read within this range, and is smaller to send."""
-        rows = self.rows.narrowed(within) if isinstance(self.rows, Blocks) else self.rows
-        return replace(self, rows=rows, marks=self.marks[:1])
 
     def written(self, file: IO[bytes], known_as: str | Spill) -> Self:
         """Write the run at the file's position, and return it as it lies there."""

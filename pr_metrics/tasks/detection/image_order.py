@@ -5,7 +5,6 @@ are the images of the prediction files read again.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,10 +15,8 @@ from pr_metrics.config.plan import Plan
 from pr_metrics.passes.sharing import Sharing
 from pr_metrics.plumbing.arrays import Array
 from pr_metrics.plumbing.sorting import in_order, numbered
-from pr_metrics.rows.arrival import Part, model_batches
-from pr_metrics.rows.notes import Notes
+from pr_metrics.rows.arrival import Part, key_batches
 from pr_metrics.rows.reader import TaskReader
-from pr_metrics.rows.wanted import wanted_predictions
 from pr_metrics.sources.source import Source
 
 _ID = "id"
@@ -50,13 +47,10 @@ class ImageOrder:
 
 
 def _images_in(plan: Plan, reader: TaskReader, source: Source) -> pl.DataFrame:
-    name, wanted = plan.columns.image or "", wanted_predictions(plan, reader)
-    columns = tuple(dict.fromkeys(filter(None, (name, plan.columns.model, wanted.time))))
-    wanted = replace(wanted, columns=columns, patterns={}, coded=frozenset())
-    # Counting has reported whatever is wrong with these files.
+    name = plan.columns.image or ""
     return _distinct(
         as_ids(frame[name]).drop_nulls().unique().to_frame(_ID)
-        for _, frame in model_batches(plan, Part(reader, (source,)), wanted, Notes([source]))
+        for _, frame in key_batches(plan, Part(reader, (source,)), [name])
     )
 
 
